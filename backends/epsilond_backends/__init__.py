@@ -1,0 +1,1 @@
+"""The interfaces that a backend implements, and the built-in backends."""

@@ -1,0 +1,1 @@
+"""Accountants: what a tree of events costs in privacy."""

@@ -1,0 +1,54 @@
+"""The contract of the `epsilond.accountants` entry-point group."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from epsilond.events import Adjacency, Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """An event, and how the caller wants it accounted for."""
+
+    event: Event
+    adjacency: Adjacency = Adjacency.ADD_OR_REMOVE_ONE
+    orders: Sequence[float] = ()
+    """Rényi orders to try. Empty leaves the choice to the accountant."""
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bound:
+    """An epsilon or a delta: `lower` <= the event's true value <= `upper`."""
+
+    upper: float
+    lower: float | None = None
+    order: float | None = None
+    """The Rényi order that gave `upper`, if one did."""
+
+
+class Accountant(ABC):
+    """Prices events.
+
+    The server builds one with no arguments and calls `supports` in its own process, so keep that
+    method and the module's imports light. `epsilon` and `delta` run on a pickled copy in a worker
+    process, which may be killed at any moment. They raise `errors.LimitExceeded` for a question
+    that would take too long, and round every doubt upward.
+    """
+
+    option_names: ClassVar[frozenset[str]] = frozenset()
+    """The keys that `Question.options` may hold. The server refuses any other."""
+
+    @abstractmethod
+    def supports(self, event: Event, adjacency: Adjacency) -> bool:
+        """Whether the tree is made of kinds of event that this accountant can price."""
+
+    @abstractmethod
+    def epsilon(self, question: Question, delta: float) -> Bound:
+        """Bound the least epsilon >= 0 for which the event is (epsilon, delta)-DP."""
+
+    @abstractmethod
+    def delta(self, question: Question, epsilon: float) -> Bound:
+        """Bound the least delta for which the event is (epsilon, delta)-DP."""
