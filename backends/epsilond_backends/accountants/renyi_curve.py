@@ -1,0 +1,157 @@
+"""Rényi divergences from dp-accounting, checked and rounded up, and their conversion."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import dp_accounting
+import numpy as np
+from dp_accounting.rdp import rdp_privacy_accountant as renyi
+from numpy.typing import NDArray
+
+from epsilond import events
+from epsilond.errors import LimitExceeded
+from epsilond_backends.accountants.interface import Bound
+from epsilond_backends.accountants.parts import Part, Parts, pure_epsilon
+
+Floats = NDArray[np.float64]
+Orders = tuple[float, ...]
+
+_USUAL_ORDERS: Orders = tuple(map(float, renyi.DEFAULT_RDP_ORDERS))
+_HIGHEST_ORDER = 2.0**60
+# dp-accounting sums a series in Python for each sampled Gaussian and order. These count its
+# terms, at some 200,000 a second: in all, and for one look past the usual orders.
+_MOST_TERMS = 4_000_000
+_MOST_EXTRA_TERMS = 200_000
+_ULP = 2.0**-52
+
+# It warns of each order that it drops, and dropping an order is safe.
+logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+class RenyiCurve:
+    """The composed parts at the given orders. With none given, it picks them."""
+
+    def __init__(self, parts: Parts, orders: Orders) -> None:
+        self._parts = parts
+        self._orders = orders
+
+    def epsilon(self, delta: float) -> Bound:
+        return self._best(renyi.compute_epsilon, delta)
+
+    def delta(self, epsilon: float) -> Bound:
+        return self._best(renyi.compute_delta, epsilon)
+
+    def _best(self, convert: Callable[..., tuple[float, float]], given: float) -> Bound:
+        def best_of(orders: Orders) -> tuple[float, float]:
+            with np.errstate(all="ignore"):
+                total = sum(float(n) * _divergences(part, orders) for part, n in self._parts.items())
+                value, order = convert(orders, total, given)
+            return math.inf if math.isnan(value) else float(value), order
+
+        orders = self._orders or _USUAL_ORDERS
+        if self._terms(orders) > _MOST_TERMS:
+            raise LimitExceeded(
+                "has too many different sampled steps for Rényi accounting at these orders: "
+                "give fewer or lower orders",
+                field="event",
+            )
+        value, order = best_of(orders)
+        # A small epsilon has its best order past the usual list.
+        while not self._orders and order == orders[-1] < _HIGHEST_ORDER:
+            orders = tuple(float(round(order * 2 ** (step / 2))) for step in (1, 2))
+            if self._terms(orders) > _MOST_EXTRA_TERMS:
+                break
+            value, order = min((value, order), best_of(orders))
+        return Bound(upper=value * (1 + 1e-12), order=order if value < math.inf else None)
+
+    def _terms(self, orders: Orders) -> float:
+        poisson = sum(order + 2 if order.is_integer() else 200 for order in orders)
+        fixed_size = poisson + sum(min(order, 256) ** 2 / 2 + 2 * order for order in orders)
+        return sum(
+            fixed_size if part.fixed_size else poisson
+            for part in self._parts
+            if isinstance(part.noise, events.Gaussian) and part.rate < 1
+        )
+
+
+@functools.lru_cache(maxsize=512)
+def _divergences(part: Part, orders: Orders) -> Floats:
+    """An upper bound on one run's divergence at each order. It is never zero or NaN."""
+    alpha = np.array(orders)
+    noise = part.noise
+    if isinstance(noise, events.Zcdp):
+        bound = noise.rho * alpha
+    elif isinstance(noise, events.Gaussian):
+        bound = alpha / (2 * noise.noise_multiplier**2)
+        if part.rate < 1:
+            sampled = _fixed_size_gaussian if part.fixed_size else _poisson_gaussian
+            bound = np.fmin(bound, sampled(noise.noise_multiplier, part.rate, alpha))
+    else:
+        bound = np.fmin(_any_pure(pure_epsilon(part), alpha), _particular_pure(part, alpha))
+    return np.maximum(bound * (1 + 16 * _ULP), 1e-300)
+
+
+def _poisson_gaussian(multiplier: float, rate: float, alpha: Floats) -> Floats:
+    step = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(multiplier))
+    log_moment = _ask(step, alpha) * (alpha - 1)
+    # Its terms, of size up to alpha·rate, cancel to about the square of that, and each carries the
+    # error of a difference of log-gammas. At a fractional order it also cuts its series at e^-30.
+    term_error = 4 * _ULP * (alpha * np.log(alpha) - math.log(rate) + 4)
+    error = term_error * np.minimum(1, alpha * rate + np.abs(log_moment))
+    error += np.where(alpha % 1 == 0, 0, math.exp(-30))
+    return _checked((log_moment + error) / (alpha - 1))
+
+
+def _fixed_size_gaussian(multiplier: float, rate: float, alpha: Floats) -> Floats:
+    size, population = rate.as_integer_ratio()
+    noise = dp_accounting.GaussianDpEvent(multiplier)
+    step = dp_accounting.SampledWithoutReplacementDpEvent(population, size, noise)
+    bound = _checked(_ask(step, alpha, replacing=True)) * (1 + 1e-9)
+    # Its high differences cancel badly, and so does 1 - e^(-1/multiplier²). Some data sets reach
+    # the divergence of Poisson sampling, so no value can be below that.
+    bound *= 1 + 4 * _ULP * multiplier**2
+    return np.maximum(bound, _poisson_gaussian(multiplier, rate, alpha))
+
+
+def _any_pure(epsilon: float, alpha: Floats) -> Floats:
+    """Binary randomized response, which is the worst of all epsilon-DP releases."""
+    exact = np.logaddexp(alpha * epsilon, (1 - alpha) * epsilon) - np.logaddexp(0, epsilon)
+    exact = (exact + 8 * _ULP * (1 + alpha * epsilon)) / (alpha - 1)
+    # The last is Bun and Steinke's (2016), and holds its digits for a tiny epsilon.
+    return np.fmin(exact, np.minimum(epsilon, alpha * epsilon * epsilon / 2))
+
+
+def _particular_pure(part: Part, alpha: Floats) -> Floats:
+    noise = part.noise
+    if isinstance(noise, events.RandomizedResponse):
+        response = dp_accounting.RandomizedResponseDpEvent(noise.noise_parameter, noise.num_buckets)
+        # It forms buckets/chance - buckets + 1, which cancels as the chance nears 1.
+        slack = pure_epsilon(part) + 1 / (1 - noise.noise_parameter) + 2
+        error = 8 * _ULP * alpha * slack / (alpha - 1)
+        return _checked(_ask(response, alpha, replacing=True) + error)
+    if part.rate < 1:
+        return np.full_like(alpha, np.inf)
+    if isinstance(noise, events.Laplace):
+        epsilon = 1 / noise.noise_multiplier
+    elif isinstance(noise, events.DiscreteLaplace):
+        epsilon = noise.noise_parameter * (noise.sensitivity + 2)
+    else:
+        return np.full_like(alpha, np.inf)
+    return _checked(_ask(dp_accounting.LaplaceDpEvent(1 / epsilon), alpha) + 16 * _ULP * epsilon)
+
+
+def _ask(event: Any, alpha: Floats, *, replacing: bool = False) -> Floats:
+    relations = dp_accounting.NeighboringRelation
+    relation = relations.REPLACE_ONE if replacing else relations.ADD_OR_REMOVE_ONE
+    try:
+        return np.asarray(renyi.RdpAccountant(alpha, relation).compose(event).rdp, dtype=np.float64)
+    except (ArithmeticError, ValueError):
+        return np.full_like(alpha, np.inf)
+
+
+def _checked(divergences: Floats) -> Floats:
+    """dp-accounting would turn a NaN or a negative divergence into an epsilon of zero."""
+    return np.where(divergences > 0, divergences, np.inf)

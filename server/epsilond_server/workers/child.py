@@ -1,0 +1,94 @@
+"""A worker process: `python -m epsilond_server.workers.child SOCKET_FD MEMORY_BYTES MODULE...`."""
+
+import contextlib
+import ctypes
+import importlib
+import os
+import pickle
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from epsilond.errors import EpsilondError, Internal, LimitExceeded
+from epsilond_server.workers.channel import LENGTH, Reply, framed
+from epsilond_server.workers.clock import job_clock
+
+_PR_SET_PDEATHSIG = 1
+_NICENESS = 10
+# An allocator seldom gives back all that a large job took, and a fresh process holds nothing.
+_MOST_IDLE_BYTES = 200 * 2**20
+
+
+def main(socket_fd: int, memory_bytes: int, preload: list[str]) -> None:
+    _end_with_server()
+    _confine(memory_bytes)
+    for module in preload:
+        importlib.import_module(module)
+    channel = socket.socket(fileno=socket_fd)
+    channel.set_inheritable(False)
+    incoming = channel.makefile("rb")
+    channel.sendall(framed(b""))
+    while header := incoming.read(LENGTH.size):
+        seconds, call = pickle.loads(incoming.read(*LENGTH.unpack(header)))
+        job_clock.deadline = time.monotonic() + seconds
+        reply = _run(call, memory_bytes)
+        # An interrupted import or update leaves the process in no state to trust.
+        retire = reply.retire or job_clock.cut_short or _resident_bytes() > _MOST_IDLE_BYTES
+        reply = reply._replace(cut_short=job_clock.cut_short, retire=retire)
+        channel.sendall(framed(pickle.dumps(reply)))
+
+
+def _run(call: bytes, memory_bytes: int) -> Reply:
+    try:
+        return Reply(value=pickle.dumps(pickle.loads(call)()))
+    except EpsilondError as error:
+        return Reply(error=error)
+    except MemoryError:
+        message = f"the job needs more than a worker's {memory_bytes // 2**20:,} MiB of memory"
+        refusal = LimitExceeded(message, details={"limit": "worker_memory_mib"})
+        return Reply(error=refusal, retire=True)
+    except Exception as error:
+        failure = Internal(f"the job failed with {type(error).__name__}")
+        return Reply(error=failure, trace="".join(traceback.format_tb(error.__traceback__)))
+
+
+def _end_with_server() -> None:
+    # The kernel's signal also ends a job that never lets go of the interpreter's lock.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait_for_end() -> None:
+        os.read(lifeline, 1)
+        os._exit(0)
+
+    threading.Thread(target=wait_for_end, daemon=True).start()
+
+
+def _confine(memory_bytes: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(_NICENESS)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _, inherited = resource.getrlimit(resource.RLIMIT_DATA)
+    cap = memory_bytes if inherited == resource.RLIM_INFINITY else min(memory_bytes, inherited)
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        # If the machine runs out first, it should lose a worker and keep the server.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _resident_bytes() -> int:
+    if sys.platform == "linux":
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

@@ -1,0 +1,83 @@
+"""The server's handle on one worker process."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from epsilond.errors import Internal
+from epsilond_server.workers.channel import LENGTH, Reply, framed
+
+_ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+)
+_STDERR = 2
+
+
+@dataclass(eq=False)
+class Worker:
+    _process: asyncio.subprocess.Process
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
+
+    @classmethod
+    async def start(cls, memory_bytes: int, preload: Sequence[str]) -> Self:
+        """Start a fresh interpreter: a fork hangs under gRPC, and spawn reruns the user's main."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            reader, writer = await asyncio.open_connection(sock=ours)
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-u", "-m", "epsilond_server.workers.child"),
+                    *(str(theirs.fileno()), str(memory_bytes), *preload),
+                    # Nothing is written to stdin: it closes when the server ends, however it ends.
+                    stdin=asyncio.subprocess.PIPE,
+                    stdout=_STDERR,
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    start_new_session=True,
+                )
+            except BaseException:
+                writer.close()
+                raise
+        worker = cls(process, reader, writer)
+        try:
+            await worker._receive()
+        except BaseException:
+            await worker.stop()
+            raise
+        return worker
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.returncode is None and not self._reader.at_eof()
+
+    async def run(self, call: bytes, seconds: float) -> Reply:
+        self._writer.write(framed(pickle.dumps((seconds, call))))
+        reply: Reply = pickle.loads(await self._receive())
+        return reply
+
+    async def stop(self) -> None:
+        if self._process.returncode is None:
+            # Its whole group, in case a job started processes of its own.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._writer.close()
+        await self._process.wait()
+
+    async def _receive(self) -> bytes:
+        try:
+            header = await self._reader.readexactly(LENGTH.size)
+            return await self._reader.readexactly(*LENGTH.unpack(header))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            status = await self._process.wait()
+        cause = f"exit status {status}" if status >= 0 else f"signal {-status}"
+        if status == -signal.SIGKILL:
+            cause += ", which often means that the machine ran out of memory"
+        raise Internal(f"the worker process died ({cause}); the next call gets a new one")
