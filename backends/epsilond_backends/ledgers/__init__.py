@@ -1,0 +1,1 @@
+"""Ledgers keep budgets, their charges, and the answers that retries are given."""

@@ -1,0 +1,141 @@
+"""The contract of the `epsilond.ledgers` entry-point group.
+
+A ledger stores and locks. It never adds, compares or interprets an amount: the server works out
+each new total and hands it over to be stored.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from epsilond.values.budgets import Amount, Charge
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What is fixed for good when a budget is created."""
+
+    name: str
+    unit: str
+    allowance: Amount
+    conversion_delta: Decimal | None
+    per_window: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tally:
+    """A budget's running totals, kept so that no call has to add up its history."""
+
+    charge_count: int
+    window_count: int
+    spent: Amount
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """Who used a request id, and a digest of the public parameters that they used it with."""
+
+    caller: str
+    fingerprint: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """One budget at one instant. All of its fields come from the same snapshot."""
+
+    terms: Terms
+    created_at: datetime
+    tally: Tally | None
+    """The tally of the last entry. None before the first."""
+    windows: Mapping[str, Amount]
+    """The totals of the windows that were asked for, leaving out those never charged."""
+    claim: Claim | None
+    """The earlier use of the request id that was asked about, if there was one."""
+    ledger_time: datetime
+    """The instant by the ledger's clock, which all replicas share."""
+    _local_time: float = field(default_factory=time.monotonic, compare=False, repr=False)
+
+    def now(self) -> datetime:
+        """The present by the ledger's clock."""
+        return self.ledger_time + timedelta(seconds=time.monotonic() - self._local_time)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """Everything that one release adds to a budget. It is stored whole or not at all."""
+
+    charge: Charge
+    fingerprint: str
+    tally: Tally
+    windows: Mapping[str, Amount]
+    """The new totals of the charge's windows."""
+    answer: bytes = field(repr=False)
+    answer_expires_at: datetime
+
+
+class Ledger(ABC):
+    """A durable store of budgets, shared by threads and by other servers.
+
+    The server builds one from the `--ledger` URL, whose scheme is the entry point's name. Keep
+    the module's imports light, and connect at first use, not in the constructor.
+
+    Every method answers within seconds or raises `errors.Unavailable`, and works again once the
+    store is back. Each raises `errors.FailedPrecondition` for a store in a format that it does
+    not know. No error or log shows an answer or the URL's password.
+    """
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @abstractmethod
+    def create(self, terms: Terms) -> bool:
+        """Store a new budget. Return False, changing nothing, if the name is taken."""
+
+    @abstractmethod
+    def read(
+        self, budget: str, *, request_id: str | None = None, windows: Sequence[str] | None = ()
+    ) -> Standing | None:
+        """Read a budget, if it exists, with the named windows or, for None, all of them."""
+
+    @abstractmethod
+    def read_all(self) -> Sequence[Standing]:
+        """Read every budget, without windows, in any order."""
+
+    @abstractmethod
+    def append(
+        self,
+        seen: Standing,
+        request_id: str,
+        windows: Sequence[str],
+        decide: Callable[[Standing], Entry | None],
+    ) -> None:
+        """Store the entry that `decide` makes of the budget's standing, durably, before returning.
+
+        Nothing else may be appended to the budget between that standing and the commit. The
+        simple way is to lock the budget, `read` it, call `decide`, write and unlock. `decide`
+        stores nothing by returning None or by raising, and its exception is passed on.
+
+        `seen` is an earlier result of the same `read`, for a ledger that would rather try a
+        compare-and-swap on the charge count first. `decide` is quick and may be called again;
+        its last result is the one that counts. A commit whose outcome is unknown is
+        `errors.Unavailable`.
+        """
+
+    @abstractmethod
+    def answer(self, budget: str, request_id: str) -> bytes | None:
+        """The stored answer, unless it has expired by the ledger's clock."""
+
+    @abstractmethod
+    def charges(self, budget: str, *, after: int, limit: int) -> Sequence[Charge]:
+        """The first `limit` charges whose sequence number is greater than `after`, in order."""
+
+    @abstractmethod
+    def delete_expired_answers(self) -> int:
+        """Delete a batch of expired answers, keeping their charges, and return how many."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections and files."""

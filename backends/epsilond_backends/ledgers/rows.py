@@ -1,0 +1,106 @@
+"""A ledger's records as the columns of `tables`, and back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from epsilond.values.budgets import Amount, Charge, ChargePart
+from epsilond_backends.ledgers.interface import Claim, Entry, Standing, Tally, Terms
+
+Row = Mapping[str, Any]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def from_terms(terms: Terms) -> Row:
+    return {
+        "name": terms.name,
+        "unit": terms.unit,
+        "allowance": json.dumps(_as_text(terms.allowance)),
+        "conversion_delta": terms.conversion_delta and str(terms.conversion_delta),
+        "per_window": terms.per_window,
+    }
+
+
+def from_entry(budget: str, entry: Entry) -> Row:
+    charge = entry.charge
+    return {
+        "budget": budget,
+        "sequence": charge.sequence,
+        "request_id": charge.request_id,
+        "caller": charge.caller,
+        "fingerprint": entry.fingerprint,
+        "tally": json.dumps(vars(entry.tally) | {"spent": _as_text(entry.tally.spent)}),
+        "amount": json.dumps(_as_text(charge.amount)),
+        "charged_at": (charge.charged_at - _EPOCH) // _MILLISECOND,
+        "operation": charge.operation,
+        "parameters": charge.parameters,
+        "windows": json.dumps(charge.windows),
+        "parts": json.dumps([_as_text(part) for part in charge.parts]),
+        "answer_expires_at": (entry.answer_expires_at - _EPOCH) // _MILLISECOND,
+        "answer": entry.answer,
+    }
+
+
+def from_windows(budget: str, totals: Mapping[str, Amount]) -> list[Row]:
+    return [
+        {"budget": budget, "name": name, "total": json.dumps(_as_text(total))}
+        for name, total in totals.items()
+    ]
+
+
+def to_standing(rows: Sequence[Row]) -> Standing:
+    """The rows of one budget: one for each window found, and otherwise alike."""
+    row = rows[0]
+    tally = claim = None
+    if row["tally"] is not None:
+        fields = json.loads(row["tally"])
+        tally = Tally(spent=Amount(**_as_decimals(fields.pop("spent"))), **fields)
+    if row["fingerprint"] is not None:
+        claim = Claim(caller=row["caller"], fingerprint=row["fingerprint"])
+    return Standing(
+        terms=Terms(
+            name=row["name"],
+            unit=row["unit"],
+            allowance=_amount(row["allowance"]),
+            conversion_delta=row["conversion_delta"] and Decimal(row["conversion_delta"]),
+            per_window=bool(row["per_window"]),
+        ),
+        created_at=_EPOCH + row["created_at"] * _MILLISECOND,
+        tally=tally,
+        windows={r["window"]: _amount(r["window_total"]) for r in rows if r.get("window")},
+        claim=claim,
+        ledger_time=_EPOCH + row["now"] * _MILLISECOND,
+    )
+
+
+def to_charge(row: Row) -> Charge:
+    return Charge(
+        sequence=row["sequence"],
+        request_id=row["request_id"],
+        caller=row["caller"],
+        operation=row["operation"],
+        parameters=row["parameters"],
+        windows=tuple(json.loads(row["windows"])),
+        parts=tuple(
+            ChargePart(mechanism=part.pop("mechanism"), **_as_decimals(part))
+            for part in json.loads(row["parts"])
+        ),
+        amount=_amount(row["amount"]),
+        charged_at=_EPOCH + row["charged_at"] * _MILLISECOND,
+    )
+
+
+def _as_text(record: Amount | ChargePart) -> dict[str, str]:
+    return {name: str(value) for name, value in vars(record).items() if value is not None}
+
+
+def _as_decimals(fields: Mapping[str, str]) -> dict[str, Decimal]:
+    return {name: Decimal(value) for name, value in fields.items()}
+
+
+def _amount(text: str) -> Amount:
+    return Amount(**_as_decimals(json.loads(text)))

@@ -1,0 +1,206 @@
+"""What the SQLite and PostgreSQL ledgers share: the order of statements, and their failures."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from epsilond.errors import Unavailable
+from epsilond.values.budgets import Charge
+from epsilond_backends.ledgers import rows
+from epsilond_backends.ledgers.interface import Entry, Ledger, Standing, Terms
+
+if TYPE_CHECKING:
+    from sqlalchemy.engine.interfaces import DBAPICursor as Cursor
+
+    from epsilond_backends.ledgers.statements import Idioms
+
+# The longest wait for a connection, a lock or one statement.
+TIMEOUT_SECONDS = 10
+POOL_SIZE = 8
+
+_log = logging.getLogger(__name__)
+
+
+class SqlLedger(Ledger):
+    """A ledger over pooled connections in autocommit mode.
+
+    Every server imports this module, with a ledger or without, so SQLAlchemy is imported late.
+    """
+
+    def __init__(
+        self, url: str, *, driver: str, connect: Callable[[], Any], idioms: Idioms, **options: Any
+    ) -> None:
+        import sqlalchemy
+        from sqlalchemy.exc import SQLAlchemyError
+
+        from epsilond_backends.ledgers import migrations, statements
+
+        super().__init__(url)
+        self._engine = sqlalchemy.create_engine(
+            f"{driver}://",
+            creator=connect,
+            isolation_level="AUTOCOMMIT",
+            poolclass=sqlalchemy.QueuePool,
+            pool_size=POOL_SIZE,
+            max_overflow=0,
+            pool_timeout=TIMEOUT_SECONDS,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+            **options,
+        )
+        self._faults = (self._engine.dialect.loaded_dbapi.Error, SQLAlchemyError, OSError)
+        self._idioms = idioms
+        self._sql = statements.Statements(self._engine.dialect, idioms)
+        self._migrations = migrations
+        self._is_migrated = False
+        self._last_fault = ""
+
+    def create(self, terms: Terms) -> bool:
+        with self._cursor() as cursor, self._turn_to_write():
+            cursor.execute(self._sql.create, rows.from_terms(terms))
+            return cursor.rowcount == 1
+
+    def read(
+        self, budget: str, *, request_id: str | None = None, windows: Sequence[str] | None = ()
+    ) -> Standing | None:
+        with self._cursor() as cursor:
+            return self._read(cursor, budget, request_id, windows)
+
+    def read_all(self) -> Sequence[Standing]:
+        with self._cursor() as cursor:
+            found = self._standing_rows(cursor, self._sql.read_all, request_id=None)
+        return [rows.to_standing([row]) for row in found]
+
+    def append(
+        self,
+        seen: Standing,
+        request_id: str,
+        windows: Sequence[str],
+        decide: Callable[[Standing], Entry | None],
+    ) -> None:
+        budget = seen.terms.name
+        if (entry := decide(seen)) is None:
+            return
+        with self._cursor() as cursor, self._turn_to_write():
+            # A charge's number is a unique key, so the insert succeeds only if `seen` is still
+            # current. Without windows, that one statement is the whole commit.
+            with self._transaction(cursor) if windows else nullcontext():
+                if self._insert(cursor, budget, entry):
+                    return
+            # Trying again without the lock could starve this call on a busy budget.
+            with self._transaction(cursor):
+                _select(cursor, self._sql.lock, budget=budget)
+                current = self._read(cursor, budget, request_id, windows)
+                if current is None:
+                    raise Unavailable("the budget vanished from the ledger during the call")
+                if (entry := decide(current)) and not self._insert(cursor, budget, entry):
+                    raise Unavailable("the ledger was written to without the budget's lock")
+
+    def answer(self, budget: str, request_id: str) -> bytes | None:
+        with self._cursor() as cursor:
+            found = _select(cursor, self._sql.answer, budget=budget, request_id=request_id)
+        return found[0]["answer"] if found else None
+
+    def charges(self, budget: str, *, after: int, limit: int) -> Sequence[Charge]:
+        with self._cursor() as cursor:
+            page = {"budget": budget, "after": after, "last": after + limit}
+            found = _select(cursor, self._sql.charges, **page)
+        return [rows.to_charge(row) for row in found]
+
+    def delete_expired_answers(self) -> int:
+        with self._cursor() as cursor, self._turn_to_write():
+            cursor.execute(self._sql.expire)
+            return cursor.rowcount
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _turn_to_write(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _read(
+        self, cursor: Cursor, budget: str, request_id: str | None, windows: Sequence[str] | None
+    ) -> Standing | None:
+        values = {"budget": budget, "request_id": request_id}
+        statement = self._sql.read_all_windows if windows is None else self._sql.read
+        if windows:
+            statement = self._sql.read_named_windows
+            values["windows"] = json.dumps(windows)
+        found = self._standing_rows(cursor, statement, **values)
+        return rows.to_standing(found) if found else None
+
+    def _standing_rows(self, cursor: Cursor, statement: str, **values: Any) -> list[rows.Row]:
+        found = _select(cursor, statement, **values)
+        # A newer replica may have migrated the ledger since this one started.
+        if found and found[0]["version"] != str(self._migrations.CURRENT_VERSION):
+            raise self._migrations.unknown_version(found[0]["version"])
+        return found
+
+    def _insert(self, cursor: Cursor, budget: str, entry: Entry) -> bool:
+        cursor.execute(self._sql.append, rows.from_entry(budget, entry))
+        if cursor.rowcount != 1:
+            return False
+        if entry.windows:
+            cursor.executemany(self._sql.set_window, rows.from_windows(budget, entry.windows))
+        return True
+
+    @contextmanager
+    def _transaction(self, cursor: Cursor) -> Iterator[None]:
+        cursor.execute(self._idioms.begin)
+        try:
+            yield
+        except self._faults:
+            raise  # The connection is about to be dropped, which rolls back.
+        except BaseException:
+            cursor.execute("ROLLBACK")
+            raise
+        cursor.execute("COMMIT")
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Cursor]:
+        try:
+            if not self._is_migrated:
+                self._migrate()
+            connection = self._engine.raw_connection()
+            try:
+                yield connection.cursor()
+            except self._faults:
+                connection.invalidate()
+                # After a restart of the database the idle connections are dead too.
+                self._engine.dispose()
+                raise
+            finally:
+                connection.close()
+        except self._faults as error:
+            self._report(getattr(error, "orig", None) or error)
+            message = "the ledger cannot be reached; the server's log has the cause"
+            raise Unavailable(message) from None
+        self._last_fault = ""
+
+    def _migrate(self) -> None:
+        with self._engine.connect() as connection:
+            if not self._migrations.is_current(connection):
+                with self._turn_to_write():
+                    # Closing the connection rolls back whatever was not committed.
+                    connection.exec_driver_sql(self._idioms.begin)
+                    connection.exec_driver_sql(self._idioms.lock_schema).all()
+                    self._migrations.upgrade(connection)
+                    connection.exec_driver_sql("COMMIT")
+        self._is_migrated = True
+
+    def _report(self, error: BaseException) -> None:
+        # Later lines of a driver's message can quote the row, which holds the answer.
+        fault = f"{type(error).__name__}: {error}".splitlines()[0]
+        if fault != self._last_fault:
+            self._last_fault = fault
+            _log.warning("The ledger is unavailable. %s", fault)
+
+
+def _select(cursor: Cursor, statement: str, **values: Any) -> list[rows.Row]:
+    cursor.execute(statement, values)
+    names = [column[0] for column in cursor.description or ()]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

@@ -1,0 +1,102 @@
+"""The embedded ledger: one SQLite file, which servers on the same machine may share."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from epsilond.errors import InvalidArgument
+from epsilond_backends.ledgers.sql import TIMEOUT_SECONDS, SqlLedger
+
+_PREFIX = "sqlite:///"
+_PRAGMAS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA foreign_keys = ON;
+"""
+
+
+class SqliteLedger(SqlLedger):
+    """`sqlite:///relative/path` or `sqlite:////absolute/path`. The path is taken as written."""
+
+    def __init__(self, url: str) -> None:
+        from sqlalchemy.dialects.sqlite import insert
+
+        from epsilond_backends.ledgers.statements import Idioms
+
+        path = url.removeprefix(_PREFIX)
+        if not url.startswith(_PREFIX) or not path or ":memory:" in path:
+            raise InvalidArgument(f"must name a file, as in {_PREFIX}ledger.db", field="ledger")
+        self._path = Path(path).expanduser().absolute()
+        self._writing = threading.Lock()
+        idioms = Idioms(
+            insert=insert,
+            begin="BEGIN IMMEDIATE",
+            lock_schema="SELECT 1",  # BEGIN IMMEDIATE has locked the whole file.
+            now="CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+            is_in_windows="IN (SELECT value FROM json_each(:windows))",
+        )
+        super().__init__(
+            url, driver="sqlite", connect=self._open, idioms=idioms, paramstyle="named"
+        )
+
+    def delete_expired_answers(self) -> int:
+        deleted = super().delete_expired_answers()
+        if deleted:
+            # The write-ahead log holds copies of the pages that were just wiped.
+            with self._cursor() as cursor, self._turn_to_write():
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                cursor.fetchall()
+        return deleted
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        # SQLite's own waiting sleeps and polls, so the threads of one process queue here instead.
+        if not self._writing.acquire(timeout=TIMEOUT_SECONDS):
+            raise TimeoutError("timed out waiting to write")
+        try:
+            yield
+        finally:
+            self._writing.release()
+
+    def _open(self) -> sqlite3.Connection:
+        if not self._is_migrated:
+            self._make_private_file()
+        # With mode=rw, a file that was deleted under the server is a fault, not a fresh budget.
+        connection = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=TIMEOUT_SECONDS,
+            check_same_thread=False,
+        )
+        _use_write_ahead_log(connection)
+        connection.executescript(_PRAGMAS)
+        return connection
+
+    def _make_private_file(self) -> None:
+        """SQLite gives its log and index files the permissions of this one."""
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Closing any descriptor of a file drops the process's locks on it, so only a new file is
+        # opened here.
+        with suppress(FileExistsError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        if self._path.is_file() and self._path.stat().st_mode & 0o077:
+            with suppress(PermissionError):  # Another owner chose to share it.
+                self._path.chmod(0o600)
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # When two servers switch a new file together, SQLite fails one at once instead of waiting.
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

@@ -1,0 +1,138 @@
+"""The SQL of a ledger, written once and compiled for each database."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from epsilond_backends.ledgers import migrations, tables
+
+# Small enough that deleting a batch never keeps a charge waiting for long.
+EXPIRY_BATCH = 200
+
+_budgets, _charges, _windows = tables.budgets.c, tables.charges.c, tables.windows.c
+_BUDGET = sa.bindparam("budget", type_=sa.Text)
+_REQUEST_ID = sa.bindparam("request_id", type_=sa.Text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Idioms:
+    """The little that differs between the databases' SQL."""
+
+    insert: Callable[[sa.Table], Any]
+    """The dialect's own `insert`, which has ON CONFLICT."""
+    begin: str
+    """Starts a transaction that will write."""
+    lock_schema: str
+    """Keeps other servers from migrating until the transaction ends."""
+    now: str
+    """Milliseconds since 1970, the same throughout a statement."""
+    is_in_windows: str
+    """An operator and its right side: membership of the JSON list `:windows`."""
+
+
+class Statements:
+    """SQL text with named parameters, for the driver's own cursor.
+
+    Running these through SQLAlchemy's connection would cost more than the durable commit does.
+    """
+
+    def __init__(self, dialect: sa.Dialect, idioms: Idioms) -> None:
+        def sql(statement: sa.ClauseElement) -> str:
+            return str(statement.compile(dialect=dialect))
+
+        now = sa.literal_column(idioms.now, sa.BigInteger)
+        self.create = sql(
+            idioms.insert(tables.budgets)
+            .values({c.name: sa.bindparam(c.name) for c in _budgets} | {"created_at": now})
+            .on_conflict_do_nothing()
+        )
+        lock = sa.select(_budgets.name).where(_budgets.name == _BUDGET).with_for_update()
+        self.lock = sql(lock)
+
+        every = _standings().add_columns(now.label("now"))
+        one = every.where(_budgets.name == _BUDGET)
+        wide = one.add_columns(_windows.name.label("window"), _windows.total.label("window_total"))
+        is_own = _windows.budget == _budgets.name
+        is_named = sa.text(f"{tables.windows.name}.name {idioms.is_in_windows}")
+        self.read_all = sql(every)
+        self.read = sql(one)
+        self.read_all_windows = sql(wide.outerjoin(tables.windows, is_own))
+        self.read_named_windows = sql(wide.outerjoin(tables.windows, sa.and_(is_own, is_named)))
+
+        # The insert waits its turn for the budget's lock, so it cannot overtake the holder.
+        values = (sa.bindparam(column.name, type_=column.type) for column in list(_charges)[1:])
+        self.append = sql(
+            idioms.insert(tables.charges)
+            .from_select(_charges.keys(), lock.add_columns(*values))
+            .on_conflict_do_nothing()
+        )
+        window = idioms.insert(tables.windows)
+        self.set_window = sql(
+            window.on_conflict_do_update(
+                index_elements=["budget", "name"], set_={"total": window.excluded.total}
+            )
+        )
+
+        self.answer = sql(
+            sa.select(_charges.answer).where(
+                _is_request(tables.charges, _BUDGET),
+                _charges.answer_expires_at > now,
+            )
+        )
+        # Sequence numbers have no gaps, so a range of them is a page.
+        self.charges = sql(
+            sa.select(*(column for column in _charges if column is not _charges.answer))
+            .where(
+                _charges.budget == _BUDGET,
+                _charges.sequence > sa.bindparam("after"),
+                _charges.sequence <= sa.bindparam("last"),
+            )
+            .order_by(_charges.sequence)
+        )
+        self.expire = str(
+            _expiry(now).compile(dialect=dialect, compile_kwargs={"literal_binds": True})
+        )
+
+
+def _is_request(charges: sa.FromClause, budget: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    # Joining the budget to nothing hides it from the planner. Otherwise PostgreSQL may settle on
+    # the primary key while the table is small, and then walk the whole history on every call.
+    hidden = charges.c.budget.concat(sa.literal_column("''"))
+    return (charges.c.request_id == _REQUEST_ID) & (hidden == budget)
+
+
+def _standings() -> sa.Select[Any]:
+    """Each budget with its last charge's tally, and the claim on a request id."""
+    claim = tables.charges.alias("claim")
+    tally = (
+        sa.select(_charges.tally)
+        .where(_charges.budget == _budgets.name)
+        .order_by(_charges.sequence.desc())
+        .limit(sa.literal_column("1"))
+        .offset(sa.literal_column("0"))
+    )
+    return sa.select(
+        *_budgets,
+        tally.scalar_subquery().label("tally"),
+        claim.c.caller,
+        claim.c.fingerprint,
+        migrations.stored_version.scalar_subquery().label("version"),
+    ).select_from(tables.budgets.outerjoin(claim, _is_request(claim, _budgets.name)))
+
+
+def _expiry(now: sa.ColumnElement[int]) -> sa.Update:
+    key = (_charges.budget, _charges.sequence)
+    batch = (
+        sa.select(*key)
+        .where(_charges.answer_expires_at <= now)
+        .order_by(_charges.answer_expires_at)
+        .limit(EXPIRY_BATCH)
+        .with_for_update(skip_locked=True)
+    )
+    return (
+        sa.update(tables.charges)
+        .where(sa.tuple_(*key).in_(batch))
+        .values(answer=sa.null(), answer_expires_at=sa.null())
+    )

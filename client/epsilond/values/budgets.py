@@ -1,0 +1,273 @@
+"""Budgets, their charges, and the requests and results of BudgetService."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
+from enum import StrEnum
+from typing import Any
+
+from epsilond.errors import InvalidArgument
+from epsilond.events import Event, check_event
+from epsilond.values import checks
+from epsilond.values.mechanisms import Mechanism
+from epsilond.values.spend import MAX_WINDOWS, Spend
+
+MAX_DIGITS = 40
+MAX_EXPONENT = 330  # Wide enough for every float64.
+MAX_PAGE_SIZE = 1_000
+DEFAULT_PAGE_SIZE = 100
+
+
+def exact(field: str, value: Any) -> Decimal:
+    """A rule for an amount of privacy. A float stands for its shortest decimal, so 0.1 is 1/10."""
+    try:
+        if isinstance(value, str | Decimal):
+            amount = Decimal(value)
+        else:
+            amount = Decimal(repr(checks.non_negative(field, value)).removesuffix(".0"))
+    except InvalidOperation:
+        raise checks.refusal(field, "a number", value) from None
+    if not amount.is_finite() or amount < 0:
+        raise checks.refusal(field, "finite and at least 0", value)
+    if not amount:
+        return Decimal(0)
+    # Sums are exact, so one amount of a million digits would slow every later charge.
+    if len(amount.as_tuple().digits) > MAX_DIGITS or abs(amount.adjusted()) > MAX_EXPONENT:
+        rule = f"from 1e-{MAX_EXPONENT} to 1e{MAX_EXPONENT}, in at most {MAX_DIGITS} digits"
+        raise checks.refusal(field, rule, value)
+    return amount
+
+
+def exact_positive(field: str, value: Any) -> Decimal:
+    if not (amount := exact(field, value)):
+        raise checks.refusal(field, "greater than 0", value)
+    return amount
+
+
+def exact_delta(field: str, value: Any) -> Decimal:
+    if (amount := exact(field, value)) >= 1:
+        raise checks.refusal(field, "less than 1", value)
+    return amount
+
+
+class BudgetKind(StrEnum):
+    """What a budget adds up."""
+
+    EPSILON_DELTA = "epsilon_delta"
+    ZCDP = "zcdp"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Amount:
+    """Privacy loss in a budget's own currency: a delta, and either an epsilon or a zCDP rho."""
+
+    epsilon: Decimal | None = None
+    rho: Decimal | None = None
+    delta: Decimal
+
+    def __str__(self) -> str:
+        loss = f"epsilon {self.epsilon:g}" if self.rho is None else f"rho {self.rho:g}"
+        return f"{loss}, delta {self.delta:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """What has been spent on one window of data, and what is left."""
+
+    name: str
+    spent: Amount
+    remaining: Amount
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """A budget as it stands."""
+
+    name: str
+    unit: str
+    """Who or what is protected, such as "customer"."""
+    kind: BudgetKind
+    per_window: bool
+    allowance: Amount
+    """The most that may be spent: in all, or on each window."""
+    spent: Amount
+    """The sum of all charges. With windows, the total for a unit that appears in every one."""
+    remaining: Amount | None = None
+    """None when each window has its own remainder."""
+    guarantee: Amount
+    """`allowance` as an epsilon and a delta, rounded up."""
+    spent_as_epsilon: Amount
+    """`spent` as an epsilon and a delta, rounded up."""
+    conversion_delta: Decimal | None = None
+    """The delta that is added to turn a rho into an epsilon. None for other budgets."""
+    windows: tuple[Window, ...]
+    """Every window that has been charged. A list of budgets leaves them out."""
+    charge_count: int
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChargePart:
+    """One mechanism's share of a release, as the mechanism states it."""
+
+    mechanism: str
+    epsilon: Decimal | None = None
+    delta: Decimal | None = None
+    rho: Decimal | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Charge:
+    """The permanent record of one release."""
+
+    sequence: int
+    """1 for a budget's first charge, and rising by one."""
+    request_id: str
+    caller: str
+    operation: str
+    parameters: str
+    """The release's public parameters, cut short if they are long."""
+    windows: tuple[str, ...]
+    parts: tuple[ChargePart, ...]
+    amount: Amount
+    charged_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class CreateBudgetRequest:
+    name: str
+    unit: str
+    epsilon: Decimal | None = None
+    rho: Decimal | None = None
+    delta: Decimal
+    conversion_delta: Decimal | None = None
+    per_window: bool = False
+    exist_ok: bool = False
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self,
+            name=checks.name,
+            unit=checks.name,
+            epsilon=checks.optional(exact_positive),
+            rho=checks.optional(exact_positive),
+            delta=exact_delta,
+            conversion_delta=checks.optional(exact_delta),
+            per_window=checks.flag,
+            exist_ok=checks.flag,
+        )
+        checks.apply(self, conversion_delta=checks.optional(exact_positive))
+        if (self.epsilon is None) == (self.rho is None):
+            raise InvalidArgument("give either epsilon or rho, and not both", field="epsilon")
+        if self.rho is None and self.conversion_delta is not None:
+            raise InvalidArgument("is only for a budget of rho", field="conversion_delta")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GetBudgetRequest:
+    name: str
+
+    def __post_init__(self) -> None:
+        checks.apply(self, name=checks.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetResult:
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class ListBudgetsRequest:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetList:
+    budgets: list[Budget]
+
+
+def _check_page_token(field: str, value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch("[0-9]{0,18}", value)):
+        raise checks.refusal(field, "empty, or the last page's next_page_token", value)
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListChargesRequest:
+    budget: str
+    page_size: int = DEFAULT_PAGE_SIZE
+    page_token: str = ""
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self,
+            budget=checks.name,
+            page_size=checks.integer(1, MAX_PAGE_SIZE),
+            page_token=_check_page_token,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChargePage:
+    """Charges, oldest first. `next_page_token` is empty on the last page."""
+
+    charges: tuple[Charge, ...]
+    next_page_token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Releases made elsewhere, all of whose parameters were fixed before the first was seen."""
+
+    event: Event
+    delta: Decimal | None = None
+    accountant: str = "auto"
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self, event=check_event, delta=checks.optional(exact_delta), accountant=checks.name
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChargePlanRequest:
+    plan: Plan
+    spend: Spend
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChargedPlan:
+    """What a plan was charged. `replayed` marks a request id that had been charged before."""
+
+    amount: Amount
+    replayed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreviewRequest:
+    budget: str
+    windows: Sequence[str] = ()
+    release: Mechanism | Plan
+    threshold_delta: float | None = None
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self,
+            budget=checks.name,
+            windows=checks.each(checks.name, most=MAX_WINDOWS),
+            threshold_delta=checks.optional(checks.open_probability),
+        )
+        if isinstance(self.release, Plan) and self.threshold_delta is not None:
+            raise InvalidArgument("is for a mechanism, not for a plan", field="threshold_delta")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    """What a release would be charged now. Nothing is reserved."""
+
+    fits: bool
+    amount: Amount
+    remaining: Amount
+    """What is left before the release. With windows, the least that any of them has."""

@@ -1,0 +1,126 @@
+"""The privacy arithmetic of budgets. Sums are exact, and everything else is rounded up.
+
+Sums of (epsilon, delta), and sums of rho with a delta, stay valid when each release is chosen
+after seeing the earlier ones, provided that the allowance is fixed first (Rogers, Roth, Ullman and
+Vadhan, 2016; Whitehouse, Ramdas, Rogers and Wu, 2023).
+"""
+
+import decimal
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+from epsilond.errors import InvalidArgument
+from epsilond.values.budgets import Amount, ChargePart
+
+ZERO = Decimal(0)
+_HALF = Decimal("0.5")
+# Addition and multiplication take only the digits that they need, and never round.
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, traps=[decimal.Inexact, decimal.InvalidOperation])
+_READING = decimal.Context(prec=6, rounding=decimal.ROUND_CEILING)
+
+
+def is_zcdp(amount: Amount) -> bool:
+    return amount.rho is not None
+
+
+def nothing(like: Amount) -> Amount:
+    return _in_currency(like, ZERO, ZERO)
+
+
+def add(left: Amount, right: Amount) -> Amount:
+    loss = _EXACT.add(_loss(left), _loss(right))
+    return _in_currency(left, loss, _EXACT.add(left.delta, right.delta))
+
+
+def subtract(left: Amount, right: Amount) -> Amount:
+    loss = _EXACT.subtract(_loss(left), _loss(right))
+    return _in_currency(left, loss, _EXACT.subtract(left.delta, right.delta))
+
+
+def fits(amount: Amount, within: Amount) -> bool:
+    return _loss(amount) <= _loss(within) and amount.delta <= within.delta
+
+
+def least(amounts: Sequence[Amount]) -> Amount:
+    """The most that fits within each of the amounts."""
+    delta = min(amount.delta for amount in amounts)
+    return _in_currency(amounts[0], min(map(_loss, amounts)), delta)
+
+
+def price(cost: Iterable[ChargePart], like: Amount) -> Amount:
+    """What the parts of a release come to, in the currency of `like`."""
+    prices = (_in_currency(like, *_price_of_part(part, is_zcdp(like))) for part in cost)
+    return functools.reduce(add, prices)
+
+
+def _price_of_part(part: ChargePart, in_rho: bool) -> tuple[Decimal, Decimal]:
+    # A plugin's figure ends up here, and a negative one would be a refund.
+    for figure in (part.epsilon, part.delta, part.rho):
+        if figure is not None and not (figure.is_finite() and figure >= 0):
+            raise InvalidArgument(f"{part.mechanism} has no finite cost, so no budget can pay it")
+    if in_rho and part.rho is not None:
+        # Beside an epsilon, the delta belongs to that other statement of the same noise.
+        return part.rho, (part.delta or ZERO) if part.epsilon is None else ZERO
+    if part.epsilon is None:
+        raise InvalidArgument(
+            f"{part.mechanism} is given by rho alone, and this budget adds epsilons and deltas; "
+            "give it an epsilon and a delta, or charge a zCDP budget"
+        )
+    delta = part.delta or ZERO
+    if in_rho:
+        # (epsilon, delta)-DP is delta-approximate epsilon²/2-zCDP (Bun and Steinke, 2016).
+        return _EXACT.multiply(_EXACT.multiply(part.epsilon, part.epsilon), _HALF), delta
+    return part.epsilon, delta
+
+
+def as_epsilon(amount: Amount, conversion_delta: Decimal | None) -> Amount:
+    """An (epsilon, delta) guarantee that the amount implies. It is reported, and never charged."""
+    if amount.rho is None:
+        return amount
+    if not amount.rho:
+        return Amount(epsilon=ZERO, delta=amount.delta)
+    assert conversion_delta is not None
+    delta = _tidy(_EXACT.add(amount.delta, conversion_delta))
+    return Amount(epsilon=_tidy(_epsilon_of_rho(amount.rho, conversion_delta)), delta=delta)
+
+
+def _epsilon_of_rho(rho: Decimal, delta: Decimal) -> Decimal:
+    """By Canonne, Kamath and Steinke (2020), every Rényi order 1 + t > 1 gives the bound
+
+    epsilon = (1 + t)·rho + ln(t / (1 + t)) + (ln(1/delta) - ln(1 + t)) / t.
+    """
+    with decimal.localcontext(decimal.Context(prec=80)):
+        log_inverse = -delta.ln()
+        t = Decimal(_best_order(float(rho), float(log_inverse)))
+        terms = [(1 + t) * rho, (t / (1 + t)).ln(), log_inverse / t, -(1 + t).ln() / t]
+        # t lies within 1e±20, so each term keeps more than 55 correct digits.
+        margin = sum(map(abs, terms)) * Decimal("1e-50")
+        return _READING.plus(max(ZERO, sum(terms) + margin))
+
+
+def _best_order(rho: float, log_inverse: float) -> float:
+    """The bound is least where rho·t² + ln(1 + t) = ln(1/delta). An error only loosens it."""
+    low, high = 1e-20, 1e20
+    for _ in range(40):
+        t = math.sqrt(low * high)
+        low, high = (t, high) if rho * t * t + math.log1p(t) < log_inverse else (low, t)
+    return high
+
+
+def _loss(amount: Amount) -> Decimal:
+    loss = amount.epsilon if amount.rho is None else amount.rho
+    assert loss is not None
+    return loss
+
+
+def _in_currency(like: Amount, loss: Decimal, delta: Decimal) -> Amount:
+    if is_zcdp(like):
+        return Amount(rho=_tidy(loss), delta=_tidy(delta))
+    return Amount(epsilon=_tidy(loss), delta=_tidy(delta))
+
+
+def _tidy(number: Decimal) -> Decimal:
+    """The same number without trailing zeros. Adding zero writes 1E+2 as 100."""
+    return _EXACT.add(_EXACT.normalize(number), ZERO)

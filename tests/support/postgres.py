@@ -1,0 +1,126 @@
+"""A throw-away PostgreSQL server on a free loopback port."""
+
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from tests.support import needs
+
+PASSWORD = "throw-away-password"
+
+
+def _programs():
+    """Debian keeps the server's programs off PATH."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return (found[-1] if found else Path(needs.program("initdb")).resolve()).parent
+
+
+class Postgres:
+    """Use it as a context manager, and call `new_database()` for each ledger."""
+
+    def __init__(self):
+        self._programs = _programs()
+        self._folder = Path(tempfile.mkdtemp(prefix="epsilond-postgres-"))
+        self._numbers = itertools.count()
+        self._process = None
+        # PostgreSQL refuses to run as root.
+        self._account = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+
+    def __enter__(self):
+        (self._folder / "password").write_text(PASSWORD)
+        if self._account:
+            shutil.chown(self._folder, **self._account)
+        options = "-D data -U epsilond --pwfile password -A password -E UTF8 --no-locale --no-sync"
+        try:
+            initdb = self._run("initdb", *options.split())
+            assert initdb.wait() == 0, self.log()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def url(self, database):
+        return f"postgresql://epsilond:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"ledger_{next(self._numbers)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def program(self, name):
+        """The path of a client program of the same version, such as pg_dump."""
+        return self._programs / name
+
+    def start(self):
+        options = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories="
+        self._process = self._run("postgres", *options.split())
+        deadline = time.monotonic() + 60
+        while True:
+            with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
+                return
+            assert self._process.poll() is None, self.log()
+            assert time.monotonic() < deadline, self.log()
+            time.sleep(0.05)
+
+    def stop(self):
+        """Stop at once with no checkpoint, so that the next start recovers as after a crash."""
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Suspend every process of the server: connections stay open and nothing answers."""
+        main = psutil.Process(self._process.pid)
+        main.suspend()
+        children = main.children()
+        try:
+            for process in children:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in [*children, main]:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
+    def log(self):
+        return (self._folder / "log").read_text()
+
+    def _run(self, name, *arguments):
+        with (self._folder / "log").open("a") as log:
+            command = [self.program(name), *arguments]
+            return subprocess.Popen(
+                command, cwd=self._folder, stdout=log, stderr=log, **self._account
+            )
