@@ -1,0 +1,1 @@
+"""Mechanisms: the noise that protects a vector of totals."""

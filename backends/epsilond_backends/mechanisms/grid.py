@@ -1,0 +1,196 @@
+"""Noise that is a random number of steps on a power-of-two grid, and every figure about it.
+
+docs/sampling.md derives the thresholds and intervals.
+"""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from epsilond.errors import InvalidArgument, Unsupported
+from epsilond.events import Event
+from epsilond.values import arrays
+from epsilond.values.arrays import FloatArray, IntArray, Vector
+from epsilond.values.checks import INT64_MAX, INT64_MIN
+from epsilond.values.noise import Description, Intervals
+from epsilond_backends import precise
+from epsilond_backends.mechanisms import lattice
+from epsilond_backends.mechanisms.interface import Noise
+from epsilond_backends.precise import Real
+from epsilond_backends.sampling.uniform import Integers
+
+# Between these, the grid is a normal double, the variance is finite and no noisy sum overflows.
+_LEAST_SCALE_EXPONENT = -900
+_MOST_SCALE_EXPONENT = 380
+# Work arrays of this many values stay in the processor's cache.
+_BLOCK = 32_768
+_HALF = Fraction(1, 2)
+_MAX_FLOAT = sys.float_info.max
+
+
+class Steps(ABC):
+    """A distribution Z on the integers that is symmetric about zero."""
+
+    @property
+    @abstractmethod
+    def scale(self) -> Fraction:
+        """Its natural measure of width."""
+
+    @abstractmethod
+    def variance(self) -> Real:
+        """The variance of Z."""
+
+    @abstractmethod
+    def sample(self, count: int) -> Integers:
+        """`count` independent, exact draws of Z."""
+
+    @abstractmethod
+    def tail(self, steps: int) -> Real:
+        """P(Z >= steps), for any integer, or an upper bound on it."""
+
+    @abstractmethod
+    def quantile(self, probability: Real) -> int:
+        """The least integer whose `tail` is at most `probability`, which is in (0, 1)."""
+
+
+def check_scale(scale: Fraction) -> Fraction:
+    if not Fraction(2) ** _LEAST_SCALE_EXPONENT <= scale <= 2**_MOST_SCALE_EXPONENT:
+        raise InvalidArgument(
+            f"must give, with the other parameters, a noise scale from 2^{_LEAST_SCALE_EXPONENT} "
+            f"to 2^{_MOST_SCALE_EXPONENT}",
+            field="linf_sensitivity",
+        )
+    return scale
+
+
+def exponent_for(scale: Fraction, *, resolution_bits: int = 40) -> int:
+    """The exponent of the smallest power of two at or above scale/2^resolution_bits."""
+    return lattice.exponent_at_or_above(check_scale(scale)) - resolution_bits
+
+
+class GridNoise(Noise):
+    """Rounds the input to a multiple of 2^exponent, ties upward, and adds `steps` of that size.
+
+    Rounding can stretch a difference of d to ceil(d/grid) steps in each position, and the caller
+    calibrates `steps` to that. `linf_sensitivity` bounds the total of a key that one person has.
+    """
+
+    def __init__(
+        self,
+        steps: Steps,
+        *,
+        exponent: int,
+        l0_sensitivity: int,
+        linf_sensitivity: float,
+        event: Event,
+        rho: float | None = None,
+        integers_only: bool = False,
+    ) -> None:
+        self.rho = rho
+        self._steps = steps
+        self._exponent = exponent
+        self._grid = Fraction(2) ** exponent
+        self._l0 = l0_sensitivity
+        self._linf = Fraction(linf_sensitivity)
+        self._event = event
+        self._integers_only = integers_only
+
+    def add_floats(self, values: FloatArray) -> FloatArray:
+        self._check_kind(integer=False)
+        return self._add(values, lattice.move_floats)
+
+    def add_ints(self, values: IntArray) -> IntArray:
+        return self._add(values, lattice.move_ints)
+
+    def threshold(self, threshold_delta: float, *, integer: bool) -> float:
+        self._check_kind(integer=integer)
+        mp = precise.context()
+        allowed = precise.real(precise.allowance(threshold_delta))
+        per_key = -mp.expm1(mp.log1p(-allowed) / self._l0)
+        steps = self._steps.quantile(precise.deflate(per_key))
+        exact = (self._own_total(integer=integer) + steps) * self._grid
+        if integer:
+            # On a fine grid, everything from half below the threshold is rounded up to it.
+            threshold = math.ceil(exact + _HALF) if self._exponent < 0 else int(exact)
+            if threshold > INT64_MAX:
+                message = "gives, with this mechanism, a threshold that does not fit in 64 bits"
+                raise InvalidArgument(message, field="threshold_delta")
+            # Saturation lifts every output to the least int64, so that would let all through.
+            return max(threshold, INT64_MIN + 1)
+        real = precise.round_up(exact)
+        while math.isfinite(real) and self._steps_to_reach(real, integer=False) < steps:
+            real = math.nextafter(real, math.inf)
+        return real
+
+    def delta_for_threshold(self, threshold: float, *, integer: bool) -> float:
+        self._check_kind(integer=integer)
+        if threshold <= (INT64_MIN if integer else -_MAX_FLOAT):
+            return 1.0
+        mp = precise.context()
+        per_key = self._steps.tail(self._steps_to_reach(threshold, integer=integer))
+        if per_key >= 1:
+            return 1.0
+        return min(precise.round_up(precise.inflate(-mp.expm1(self._l0 * mp.log1p(-per_key)))), 1.0)
+
+    def intervals(self, noised: Vector, alpha: float) -> Intervals:
+        integer = arrays.is_integer(noised)
+        self._check_kind(integer=integer)
+        # With probability at least 1 - alpha, the noise is fewer than this many steps either way.
+        steps = self._steps.quantile(precise.deflate(precise.real(alpha) / 2))
+        if integer:
+            radius = self._integer_radius(steps)
+            return Intervals(
+                lower=lattice.add_saturating(noised, np.array([-radius])),
+                upper=lattice.add_saturating(noised, np.array([radius])),
+            )
+        # One step covers rounding the input, and one unit in the last place rounding the output.
+        with np.errstate(over="ignore"):
+            last_place = np.spacing(np.minimum(np.abs(noised), 2.0**1023))
+            reach = np.nextafter(precise.round_up(steps * self._grid) + last_place, np.inf)
+            return Intervals(
+                lower=np.maximum(np.nextafter(noised - reach, -np.inf), -_MAX_FLOAT),
+                upper=np.minimum(np.nextafter(noised + reach, np.inf), _MAX_FLOAT),
+            )
+
+    def describe(self) -> Description:
+        return Description(
+            scale=precise.round_up(self._steps.scale * self._grid),
+            variance=precise.round_up(self._steps.variance() * precise.real(self._grid**2)),
+            granularity=float(self._grid),
+            event=self._event,
+        )
+
+    def _add(self, values: Vector, move: Callable[[Vector, Integers, int], Vector]) -> Vector:
+        noised = np.empty(len(values), values.dtype)
+        for start in range(0, len(values), _BLOCK):
+            block = values[start : start + _BLOCK]
+            steps = self._steps.sample(len(block))
+            noised[start : start + _BLOCK] = move(block, steps, self._exponent)
+        return noised
+
+    def _own_total(self, *, integer: bool) -> int:
+        """The largest total, in steps and after rounding, of a key that only one person has."""
+        return math.ceil((math.floor(self._linf) if integer else self._linf) / self._grid)
+
+    def _steps_to_reach(self, threshold: float, *, integer: bool) -> int:
+        """The least noise that can lift such a total to an output of at least `threshold`."""
+        if integer:
+            rounds_up_from = Fraction(threshold) - _HALF
+        else:
+            below = math.nextafter(threshold, -math.inf)
+            rounds_up_from = (Fraction(below) + Fraction(threshold)) / 2
+        return math.ceil(rounds_up_from / self._grid) - self._own_total(integer=integer)
+
+    def _integer_radius(self, steps: int) -> int:
+        """The largest error of an integer output whose noise is fewer than `steps` either way."""
+        noise = (steps - 1) * self._grid
+        return lattice.nearest(noise) if self._exponent <= 0 else int(noise + self._grid / 2)
+
+    def _check_kind(self, *, integer: bool) -> None:
+        if self._integers_only and not integer:
+            message = "adds noise to integers only; ask for integer noise, or use another backend"
+            raise Unsupported(message, field="mechanism.backend")

@@ -1,0 +1,58 @@
+"""The contract of the `epsilond.mechanisms` entry-point group."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from epsilond.values.arrays import FloatArray, IntArray, Vector
+from epsilond.values.mechanisms import Mechanism
+from epsilond.values.noise import Description, Intervals
+
+
+class Noise(ABC):
+    """A mechanism, calibrated. Every figure that it gives is true of the noise that it draws.
+
+    The server keeps one for many requests, and calls it from several threads at once. Vectors are
+    one-dimensional and finite, and must not be changed. No error may depend on their values or on
+    the noise. `grid.GridNoise` implements all of this for any symmetric noise on the integers.
+    """
+
+    rho: float | None = None
+    """Its own zCDP guarantee, if it has one. The shortest decimal of this must bound the truth."""
+
+    @abstractmethod
+    def add_floats(self, values: FloatArray) -> FloatArray:
+        """Each value plus independent noise. Raises `errors.Unsupported` if only for integers."""
+
+    @abstractmethod
+    def add_ints(self, values: IntArray) -> IntArray:
+        """Each value plus independent noise, saturating at the ends of int64."""
+
+    @abstractmethod
+    def threshold(self, threshold_delta: float, *, integer: bool) -> float:
+        """The least threshold whose delta is at most `threshold_delta`; an int if `integer`."""
+
+    @abstractmethod
+    def delta_for_threshold(self, threshold: float, *, integer: bool) -> float:
+        """The chance that any of one person's own keys gets a noisy total >= `threshold`."""
+
+    @abstractmethod
+    def intervals(self, noised: Vector, alpha: float) -> Intervals:
+        """Intervals of the same dtype, each missing its true value with probability <= `alpha`."""
+
+    @abstractmethod
+    def describe(self) -> Description:
+        """The size of the noise, and an event that accounts for one release."""
+
+
+class MechanismBackend(ABC):
+    """A family of noise. The server builds one with no arguments."""
+
+    option_names: ClassVar[frozenset[str]] = frozenset()
+    """The keys that `Mechanism.options` may hold. The server refuses any other."""
+
+    @abstractmethod
+    def calibrate(self, mechanism: Mechanism) -> Noise:
+        """Noise that gives the mechanism's guarantee, spending `precise.allowance` of each amount.
+
+        Raises `errors.InvalidArgument`, naming the field, for a parameter that it cannot honour.
+        """

@@ -1,0 +1,1 @@
+"""Exact samplers. Integer draws from a cryptographic generator decide every outcome."""

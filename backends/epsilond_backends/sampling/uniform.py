@@ -1,0 +1,50 @@
+"""Uniform draws from OpenSSL's cryptographic generator, the only source of randomness.
+
+Nothing here keeps random bytes between calls, and OpenSSL reseeds in a forked child, so no two
+processes or threads ever share a draw. A failure of the generator raises.
+"""
+
+import ssl
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Holds int64 where every value is below 2^62 in size, and Python integers where one may not be.
+Integers: TypeAlias = NDArray[Any]
+Word = TypeVar("Word", np.uint8, np.uint16, np.uint32, np.uint64)
+
+INT64_BOUND = 2**62
+
+
+def words(dtype: type[Word], count: int) -> NDArray[Word]:
+    """`count` independent words, each uniform over its type. The array is read-only."""
+    return np.frombuffer(_random_bytes(count * np.dtype(dtype).itemsize), dtype)
+
+
+def bits(count: int) -> int:
+    """An integer uniform on [0, 2^count)."""
+    return int.from_bytes(_random_bytes((count + 7) // 8)) >> (-count % 8)
+
+
+def one_below(bound: int) -> int:
+    """An integer uniform on [0, bound), for any bound >= 1."""
+    while (draw := bits((bound - 1).bit_length())) >= bound:
+        pass
+    return draw
+
+
+def below(bound: int, count: int) -> Integers:
+    """`count` independent integers, each uniform on [0, bound), for any bound >= 1."""
+    if bound > INT64_BOUND:
+        return np.array([one_below(bound) for _ in range(count)], object)
+    # Each result owns equally many words. The few words that are left over are drawn again.
+    draws = words(np.uint64, count) // np.uint64((2**64 - 1) // bound)
+    (left_over,) = (draws >= np.uint64(bound)).nonzero()
+    if left_over.size:
+        draws[left_over] = below(bound, left_over.size)
+    return draws.view(np.int64)
+
+
+def _random_bytes(count: int) -> bytes:
+    return ssl.RAND_bytes(count)
