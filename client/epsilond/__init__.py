@@ -1,0 +1,27 @@
+"""The SDK of epsilond: secure noise, privacy accounting and budgets, over gRPC."""
+
+from epsilond import errors, events
+from epsilond.client import AsyncClient, Client
+from epsilond.embedded import EmbeddedServer
+from epsilond.events import Adjacency
+from epsilond.values.mechanisms import (
+    DiscreteGaussian,
+    DiscreteLaplace,
+    Gaussian,
+    Laplace,
+    Mechanism,
+)
+
+__all__ = [
+    "Adjacency",
+    "AsyncClient",
+    "Client",
+    "DiscreteGaussian",
+    "DiscreteLaplace",
+    "EmbeddedServer",
+    "Gaussian",
+    "Laplace",
+    "Mechanism",
+    "errors",
+    "events",
+]

@@ -23,7 +23,8 @@ class EpsilondError(Exception):
 
     def add_parent(self, name: str) -> None:
         """Record that the faulty field lies inside the field `name`."""
-        self.field = f"{name}.{self.field}" if self.field else name
+        is_member = self.field and not self.field.startswith("[")
+        self.field = f"{name}.{self.field}" if is_member else name + self.field
 
 
 class InvalidArgument(EpsilondError, ValueError):

@@ -1,0 +1,1 @@
+"""The epsilond server and command line. docs/architecture.md is the map."""

@@ -11,6 +11,7 @@ from epsilond.errors import InvalidArgument, LimitExceeded
 
 INT64_MIN = -(2**63)
 INT64_MAX = 2**63 - 1
+MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_TEXT_LENGTH = 256
 MAX_OPTIONS = 64
 

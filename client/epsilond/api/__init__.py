@@ -1,0 +1,1 @@
+"""The methods of `Client` and `AsyncClient`, one module for each service."""

@@ -1,0 +1,1 @@
+"""How value types and errors travel. The SDK and the server both use this."""

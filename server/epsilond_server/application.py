@@ -1,0 +1,29 @@
+"""Puts the backends and the use cases together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from epsilond_server.edge.routes import Route
+from epsilond_server.registry import Registry
+from epsilond_server.services import accounting, aggregation, budgets, noise, selection
+from epsilond_server.settings.groups import Settings
+from epsilond_server.threads import Threads
+from epsilond_server.use_cases.mechanisms import Mechanisms
+
+
+@asynccontextmanager
+async def application(settings: Settings, threads: Threads) -> AsyncIterator[list[Route]]:
+    """Every route. The workers and the ledger stop when the context ends."""
+    registry = Registry()
+    mechanisms = Mechanisms(registry.mechanisms)
+    async with (
+        accounting.running(settings, registry) as pricing,
+        budgets.running(settings, registry, threads) as spending,
+    ):
+        yield [
+            *noise.routes(registry, mechanisms, spending, settings.limits, threads),
+            *selection.routes(mechanisms, spending, settings.limits, threads),
+            *aggregation.routes(mechanisms, spending, settings.limits, threads),
+            *accounting.routes(pricing),
+            *budgets.routes(spending, mechanisms, pricing, threads),
+        ]

@@ -1,0 +1,63 @@
+"""The options by which a command finds its server, or starts one."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import click
+
+from epsilond import Client
+
+Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The server that a command talks to."""
+
+    address: str | None
+
+    def connect(self, *, uses_ledger: bool = False) -> Client:
+        """With no address, an embedded server. Its ledger is the durable one, or none at all."""
+        if self.address:
+            return Client(self.address)
+        # An empty setting stands for the default: the file in the user's data folder.
+        ledger = os.environ.get("EPSILOND_LEDGER", "") if uses_ledger else "none"
+        return Client.embedded(ledger=ledger)
+
+
+def options(*decorators: Decorator) -> Decorator:
+    """One decorator for several options, which appear in this order."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+def client_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --address and --json. The command gets `target` and `as_json`."""
+
+    @functools.wraps(command)
+    def with_target(address: str | None, **arguments: Any) -> None:
+        command(target=Target(address), **arguments)
+
+    return options(
+        click.option(
+            "--address",
+            envvar="EPSILOND_ADDRESS",
+            show_envvar=True,
+            metavar="ADDRESS",
+            help="The server: HOST:PORT or unix:PATH. Without one, a private server is started.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+    )(with_target)
+
+
+spend_options = options(
+    click.option("--budget", metavar="NAME", help="The budget to charge."),
+    click.option(
+        "--request-id", metavar="ID", help="Names the release: a rerun gets the same answer, free."
+    ),
+    click.option(
+        "--window", "windows", multiple=True, metavar="NAME", help="A window that the data spans."
+    ),
+)

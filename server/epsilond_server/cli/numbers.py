@@ -1,0 +1,43 @@
+"""Reads the numbers that a command is given. They may be private, so no error quotes one."""
+
+import sys
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+
+import click
+
+from epsilond.errors import InvalidArgument
+
+_INT64_DIGITS = 19
+
+
+def read_numbers(arguments: Sequence[str], *, integer: bool) -> list[float]:
+    """The arguments or, if there are none, the lines of standard input that are not blank."""
+    for argument in arguments:
+        # Unknown options get this far so that a negative number need not be escaped.
+        if argument.startswith("--"):
+            raise click.NoSuchOption(argument.partition("=")[0])
+    if not arguments and sys.stdin.isatty():
+        raise click.UsageError("Give the values as arguments, or one a line on standard input.")
+    lines = arguments or click.open_file("-", encoding="utf-8-sig", errors="replace")
+    place = "argument" if arguments else "line"
+    return [
+        parse_number(text, f"{place} {position}", integer=integer)
+        for position, text in enumerate(lines, start=1)
+        if text.strip()
+    ]
+
+
+def parse_number(text: str, field: str, *, integer: bool) -> float:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        message = "must be one number, with a point for decimals and no heading or separators"
+        raise InvalidArgument(message, field=field) from None
+    if not number.is_finite():
+        raise InvalidArgument("must be finite", field=field)
+    if not integer:
+        return float(number)
+    if number.adjusted() >= _INT64_DIGITS or number != int(number):
+        raise InvalidArgument("must be a whole number that fits in 64 bits", field=field)
+    return int(number)

@@ -1,0 +1,83 @@
+"""What commands print. Results go to standard output, and progress to standard error."""
+
+import contextlib
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import click
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+# Wide enough that no number is ever folded or cut when the output goes to a file.
+_UNLIMITED_WIDTH = 10_000
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(plain(value), indent=2, allow_nan=False))
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's types. Infinity is the string "Infinity", as in protobuf's JSON."""
+    if dataclasses.is_dataclass(value):
+        kind = type(value)
+        names = [field.name for field in dataclasses.fields(value)]
+        names += [name for name in dir(kind) if isinstance(getattr(kind, name), property)]
+        return {name: plain(getattr(value, name)) for name in names}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return str(value) if isinstance(value, Decimal) else value
+
+
+def printable(value: object) -> str:
+    """Text with its control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, numeric: Iterable[str] = ()
+) -> None:
+    """Print a table. The columns named in `numeric` are aligned to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    right = set(numeric)
+    for heading in headings:
+        title = Text(printable(heading))
+        table.add_column(title, justify="right" if heading in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    console.width = console.width if console.is_terminal else _UNLIMITED_WIDTH
+    console.print(table)
+
+
+def note(message: str) -> None:
+    """Say something beside the result, where a pipe will not pick it up."""
+    click.echo(message, err=True)
+
+
+@contextlib.contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show a spinner and the time so far, if standard error is a terminal."""
+    console = Console(stderr=True)
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        bar.add_task(description, total=None)
+        yield

@@ -1,0 +1,56 @@
+"""`epsilond serve`, whose options come from the settings."""
+
+import dataclasses
+import typing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epsilond_server.settings.groups import Settings
+
+_GROUPS = typing.get_type_hints(Settings)
+
+
+class _ListItem(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+
+def _option(field: dataclasses.Field[Any]) -> click.Option:
+    flag = field.name.replace("_", "-")
+    is_list = typing.get_origin(field.type) is tuple
+    kind: Any = next(iter(typing.get_args(field.type)), field.type)
+    return click.Option(
+        [f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}"],
+        type=_ListItem() if is_list else click.Path(path_type=Path) if kind is Path else kind,
+        multiple=is_list,
+        default=field.default,
+        envvar=f"EPSILOND_{field.name.upper()}",
+        help=field.metadata["help"],
+        metavar=field.metadata["metavar"],
+        show_default=True,
+    )
+
+
+def settings_from(options: dict[str, Any]) -> Settings:
+    return Settings(
+        **{
+            name: group(**{field.name: options[field.name] for field in dataclasses.fields(group)})
+            for name, group in _GROUPS.items()
+        }
+    )
+
+
+@click.command(
+    params=[_option(field) for group in _GROUPS.values() for field in dataclasses.fields(group)]
+)
+def serve(**options: Any) -> None:
+    """Run the server.
+
+    Each option is also a variable: --max-values is EPSILOND_MAX_VALUES. In a variable, commas
+    separate the items of a list.
+    """
+    # The other commands start faster without the server's imports.
+    from epsilond_server.run import run
+
+    run(settings_from(options))

@@ -1,0 +1,1 @@
+"""The gRPC edge: listening, decoding, encoding, and turning errors into statuses."""

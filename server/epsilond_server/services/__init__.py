@@ -1,0 +1,1 @@
+"""For each gRPC service, which use case answers which method."""

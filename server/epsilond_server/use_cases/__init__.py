@@ -1,0 +1,1 @@
+"""What the server does, in plain Python. Nothing here knows of gRPC or protobuf."""

@@ -1,0 +1,40 @@
+"""Who is calling, and how long they will wait."""
+
+import fnmatch
+import time
+from dataclasses import dataclass
+
+from epsilond.errors import PermissionDenied
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    name: str
+    is_admin: bool = False
+    budgets: tuple[str, ...] = ()
+    """Patterns, such as `sales-*`, for the budgets that are granted to this caller."""
+
+    def may_use(self, budget: str) -> bool:
+        return any(fnmatch.fnmatchcase(budget, pattern) for pattern in self.budgets)
+
+    def require_budget(self, budget: str) -> None:
+        if not self.may_use(budget):
+            raise PermissionDenied(f"the budget {budget!r} is not granted to {self.name!r}")
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise PermissionDenied(f"only an administrator may do this, and {self.name!r} is not")
+
+
+ANONYMOUS = Caller(name="anonymous", is_admin=True, budgets=("*",))
+"""Everyone, on a server that has no authentication."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    caller: Caller = ANONYMOUS
+    deadline: float | None = None
+    """On the clock of `time.monotonic`."""
+
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else self.deadline - time.monotonic()

@@ -1,0 +1,118 @@
+"""Noise on vectors and histograms, and the figures that go with it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from epsilond.values import arrays
+from epsilond.values import noise as values
+from epsilond_backends.mechanisms.interface import Noise
+from epsilond_server.settings.limits import Limits
+from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.mechanisms import Mechanisms, add_noise
+from epsilond_server.use_cases.releases import (
+    AnswerCodec,
+    Release,
+    noise_cost,
+    public_text,
+    threshold_cost,
+)
+from epsilond_server.use_cases.spending import Spending
+
+# Fewer values than this take less time than handing them to a thread does.
+_QUICK_VALUES = 64
+# A value, two interval ends, and the framing of a key.
+_BYTES_PER_KEY = 3 * 8 + 5
+_BYTES_PER_ANSWER = 128
+
+
+@dataclass(frozen=True)
+class Noising:
+    mechanisms: Mechanisms
+    spending: Spending
+    limits: Limits
+    vector_codec: AnswerCodec[values.Noised[Any]]
+    histogram_codec: AnswerCodec[values.Histogram]
+
+    def is_quick(self, request: values.NoiseRequest) -> bool:
+        return (
+            request.spend is None
+            and len(request.values) < _QUICK_VALUES
+            and self.mechanisms.is_calibrated(request.mechanism)
+        )
+
+    def add(self, request: values.NoiseRequest, context: Context) -> values.Noised[Any]:
+        noise = self._noise_for(request)
+        release = Release(
+            operation="add_ints" if arrays.is_integer(request.values) else "add_floats",
+            # The answer shows the length in any case.
+            parameters=lambda: public_text(mechanism=request.mechanism, length=len(request.values)),
+            cost=(noise_cost(request.mechanism, noise),),
+            draw=lambda: values.Noised(values=add_noise(noise, request.values)),
+            codec=self.vector_codec,
+        )
+        return self.spending.release(request.spend, context.caller, release)
+
+    def histogram(self, request: values.HistogramRequest, context: Context) -> values.Histogram:
+        noise = self._noise_for(request)
+        # Judged as if every key passed, so that no error depends on the noise.
+        self._check_answer_size(
+            len("".join(request.keys).encode()) + _BYTES_PER_KEY * len(request.keys)
+        )
+        integer = arrays.is_integer(request.values)
+        threshold = noise.threshold(request.threshold_delta, integer=integer)
+
+        def draw() -> values.Histogram:
+            noised = add_noise(noise, request.values)
+            # Sorted, since the request's order may tell which key has the largest total.
+            kept = sorted((noised >= threshold).nonzero()[0].tolist(), key=request.keys.__getitem__)
+            intervals = noise.intervals(noised[kept], request.alpha)
+            return values.Histogram(
+                keys=[request.keys[index] for index in kept],
+                values=noised[kept],
+                lower=intervals.lower,
+                upper=intervals.upper,
+                threshold=threshold,
+            )
+
+        release = Release(
+            operation="release_histogram",
+            # The keys are private, and so is their number.
+            parameters=lambda: public_text(
+                mechanism=request.mechanism,
+                threshold_delta=request.threshold_delta,
+                alpha=request.alpha,
+                integer=integer,
+            ),
+            cost=(noise_cost(request.mechanism, noise), threshold_cost(request.threshold_delta)),
+            draw=draw,
+            codec=self.histogram_codec,
+        )
+        return self.spending.release(request.spend, context.caller, release)
+
+    def threshold(self, request: values.ThresholdRequest, _: Context) -> values.Threshold:
+        noise = self.mechanisms.calibrate(request.mechanism)
+        threshold = noise.threshold(request.threshold_delta, integer=request.integer)
+        return values.Threshold(threshold=threshold)
+
+    def delta_for_threshold(
+        self, request: values.ThresholdDeltaRequest, _: Context
+    ) -> values.ThresholdDelta:
+        noise = self.mechanisms.calibrate(request.mechanism)
+        integer = isinstance(request.threshold, int)
+        delta = noise.delta_for_threshold(request.threshold, integer=integer)
+        return values.ThresholdDelta(threshold_delta=delta)
+
+    def intervals(self, request: values.IntervalsRequest, _: Context) -> values.Intervals:
+        noise = self._noise_for(request)
+        self._check_answer_size(2 * request.values.nbytes)
+        return noise.intervals(request.values, request.alpha)
+
+    def describe(self, request: values.MechanismRequest, _: Context) -> values.Description:
+        return self.mechanisms.calibrate(request.mechanism).describe()
+
+    def _noise_for(self, request: values.NoiseRequest | values.IntervalsRequest) -> Noise:
+        self.limits.enforce("max_values", len(request.values), "values", field="values")
+        return self.mechanisms.calibrate(request.mechanism)
+
+    def _check_answer_size(self, size: int) -> None:
+        self.limits.enforce("max_message_bytes", size + _BYTES_PER_ANSWER, "bytes in an answer")
