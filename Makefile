@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CODEGEN := .tools/codegen
 GENERATED ?= client
 
-.PHONY: setup demo test lint format protos bench clean
+.PHONY: setup demo test test-system lint format protos bench clean
 
 setup: $(VENV)/.installed
 
@@ -22,7 +22,10 @@ demo: $(BIN)/epsilond
 	$(BIN)/python examples/demo.py
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not system"
+
+test-system: setup
+	$(BIN)/pytest -m system
 
 lint: setup
 	$(BIN)/ruff check
