@@ -47,7 +47,9 @@ class RenyiCurve:
     def _best(self, convert: Callable[..., tuple[float, float]], given: float) -> Bound:
         def best_of(orders: Orders) -> tuple[float, float]:
             with np.errstate(all="ignore"):
-                total = sum(float(n) * _divergences(part, orders) for part, n in self._parts.items())
+                total = sum(
+                    float(n) * _divergences(part, orders) for part, n in self._parts.items()
+                )
                 value, order = convert(orders, total, given)
             return math.inf if math.isnan(value) else float(value), order
 
@@ -91,7 +93,7 @@ def _divergences(part: Part, orders: Orders) -> Floats:
             bound = np.fmin(bound, sampled(noise.noise_multiplier, part.rate, alpha))
     else:
         bound = np.fmin(_any_pure(pure_epsilon(part), alpha), _particular_pure(part, alpha))
-    return np.maximum(bound * (1 + 16 * _ULP), 1e-300)
+    return np.asarray(np.maximum(bound * (1 + 16 * _ULP), 1e-300))
 
 
 def _poisson_gaussian(multiplier: float, rate: float, alpha: Floats) -> Floats:
@@ -121,7 +123,7 @@ def _any_pure(epsilon: float, alpha: Floats) -> Floats:
     exact = np.logaddexp(alpha * epsilon, (1 - alpha) * epsilon) - np.logaddexp(0, epsilon)
     exact = (exact + 8 * _ULP * (1 + alpha * epsilon)) / (alpha - 1)
     # The last is Bun and Steinke's (2016), and holds its digits for a tiny epsilon.
-    return np.fmin(exact, np.minimum(epsilon, alpha * epsilon * epsilon / 2))
+    return np.asarray(np.fmin(exact, np.minimum(epsilon, alpha * epsilon * epsilon / 2)))
 
 
 def _particular_pure(part: Part, alpha: Floats) -> Floats:

@@ -12,8 +12,8 @@ class Reply(NamedTuple):
     value: bytes = b""
     """The job's result, pickled on its own so that a cache can hold it as it is."""
     error: EpsilondError | None = None
-    trace: str = ""
-    """Where an unexpected exception came from, without its text, which may be private."""
+    log: tuple[tuple[int, str], ...] = ()
+    """The level and text of what the job logged, for the server to log in its own format."""
     cut_short: bool = False
     """Part of the job ran out of time, so another run may give a better result."""
     retire: bool = False

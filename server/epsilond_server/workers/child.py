@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import importlib
+import logging
 import os
 import pickle
 import resource
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from pathlib import Path
 
 from epsilond.errors import EpsilondError, Internal, LimitExceeded
@@ -24,9 +26,21 @@ _NICENESS = 10
 _MOST_IDLE_BYTES = 200 * 2**20
 
 
+class _JobLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: deque[tuple[int, str]] = deque(maxlen=10)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append((record.levelno, self.format(record)))
+
+
 def main(socket_fd: int, memory_bytes: int, preload: list[str]) -> None:
     _end_with_server()
     _confine(memory_bytes)
+    log = _JobLog()
+    logging.getLogger().addHandler(log)
+    logging.captureWarnings(True)
     for module in preload:
         importlib.import_module(module)
     channel = socket.socket(fileno=socket_fd)
@@ -39,7 +53,8 @@ def main(socket_fd: int, memory_bytes: int, preload: list[str]) -> None:
         reply = _run(call, memory_bytes)
         # An interrupted import or update leaves the process in no state to trust.
         retire = reply.retire or job_clock.cut_short or _resident_bytes() > _MOST_IDLE_BYTES
-        reply = reply._replace(cut_short=job_clock.cut_short, retire=retire)
+        reply = reply._replace(log=tuple(log.lines), cut_short=job_clock.cut_short, retire=retire)
+        log.lines.clear()
         channel.sendall(framed(pickle.dumps(reply)))
 
 
@@ -53,8 +68,10 @@ def _run(call: bytes, memory_bytes: int) -> Reply:
         refusal = LimitExceeded(message, details={"limit": "worker_memory_mib"})
         return Reply(error=refusal, retire=True)
     except Exception as error:
-        failure = Internal(f"the job failed with {type(error).__name__}")
-        return Reply(error=failure, trace="".join(traceback.format_tb(error.__traceback__)))
+        # The exception's own text is left out, since it may hold a private value.
+        message = f"the job failed with {type(error).__name__}"
+        logging.error("%s at\n%s", message, "".join(traceback.format_tb(error.__traceback__)))
+        return Reply(error=Internal(message))
 
 
 def _end_with_server() -> None:

@@ -18,13 +18,13 @@ class JobClock:
     cut_short: bool = False
 
     @contextmanager
-    def share(self, fraction: float) -> Iterator[None]:
-        """Raise `OutOfTime` in the block once it has used `fraction` of the time left."""
+    def share(self, fraction: float, most_seconds: float) -> Iterator[None]:
+        """Raise `OutOfTime` in the block after `fraction` of the time left, or `most_seconds`."""
         if math.isinf(self.deadline):
             yield
             return
         signal.signal(signal.SIGALRM, self._interrupt)
-        seconds = fraction * (self.deadline - time.monotonic())
+        seconds = min(fraction * (self.deadline - time.monotonic()), most_seconds)
         signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-3))
         try:
             yield

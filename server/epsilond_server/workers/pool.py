@@ -62,8 +62,8 @@ class WorkerPool:
         value = self._cache.get(key)
         if value is None:
             reply = await self._run_in_time(call, seconds)
-            if reply.trace:
-                _log.error("%s at\n%s", reply.error, reply.trace)
+            for level, text in reply.log:
+                _log.log(level, "in a worker: %s", text)
             if reply.error:
                 raise reply.error
             value = reply.value

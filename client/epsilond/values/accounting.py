@@ -1,0 +1,81 @@
+"""Questions about what an event costs, and their answers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from epsilond.events import Adjacency, Event, check_event
+from epsilond.values import checks
+
+AUTO = "auto"
+MAX_ORDERS = 2048
+
+_order = checks.real("greater than 1", lambda order: order > 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccountantChoice:
+    accountant: str = AUTO
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        checks.apply(self, accountant=checks.name, options=checks.options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventRequest(AccountantChoice):
+    event: Event
+    adjacency: Adjacency = Adjacency.ADD_OR_REMOVE_ONE
+    orders: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(
+            self,
+            event=check_event,
+            adjacency=checks.choice(Adjacency),
+            orders=checks.each(_order, most=MAX_ORDERS),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpsilonRequest(EventRequest):
+    delta: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(self, delta=checks.probability)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaRequest(EventRequest):
+    epsilon: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(self, epsilon=checks.non_negative)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpsilonResult:
+    """The true epsilon is at most `epsilon`, and at least `lower_bound` if there is one."""
+
+    epsilon: float
+    accountant: str
+    order: float | None = None
+    """The Rényi order that gave the bound, if one did."""
+    lower_bound: float | None = None
+
+    @property
+    def unbounded(self) -> bool:
+        return math.isinf(self.epsilon)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaResult:
+    """The true delta is at most `delta`, and at least `lower_bound` if there is one."""
+
+    delta: float
+    accountant: str
+    order: float | None = None
+    lower_bound: float | None = None

@@ -1,0 +1,75 @@
+"""A target epsilon, and the DP-SGD run that just meets it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from epsilond.errors import InvalidArgument
+from epsilond.values import checks
+from epsilond.values.accounting import AccountantChoice
+
+
+class Unknown(StrEnum):
+    """What a calibration solves for."""
+
+    NOISE_MULTIPLIER = "noise_multiplier"
+    STEPS = "steps"
+    BATCH_SIZE = "batch_size"
+
+
+_RULES: dict[str, checks.Rule[object]] = {
+    "noise_multiplier": checks.non_negative,
+    "sampling_probability": checks.probability,
+    "steps": checks.non_negative_integer,
+    "number_of_examples": checks.positive_integer,
+    "num_epochs": checks.positive,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationRequest(AccountantChoice):
+    solve_for: Unknown
+    epsilon: float
+    delta: float
+    group_size: int = 1
+    noise_multiplier: float | None = None
+    sampling_probability: float | None = None
+    steps: int | None = None
+    number_of_examples: int | None = None
+    num_epochs: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(
+            self,
+            solve_for=checks.choice(Unknown),
+            epsilon=checks.positive,
+            delta=checks.open_probability,
+            group_size=checks.positive_integer,
+            **{field: checks.optional(rule) for field, rule in _RULES.items()},
+        )
+        if self.solve_for is Unknown.BATCH_SIZE and (self.steps is None) is (not self.num_epochs):
+            raise InvalidArgument("give either this or num_epochs", field="steps")
+        length = "steps" if self.num_epochs is None else "num_epochs"
+        needed = {
+            Unknown.NOISE_MULTIPLIER: ("sampling_probability", "steps"),
+            Unknown.STEPS: ("sampling_probability", "noise_multiplier"),
+            Unknown.BATCH_SIZE: ("noise_multiplier", "number_of_examples", length),
+        }[self.solve_for]
+        for field in _RULES:
+            if (getattr(self, field) is None) is (field in needed):
+                rule = "is required" if field in needed else "must be left out"
+                raise InvalidArgument(f"{rule} when solving for {self.solve_for}", field=field)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """A run, and the `epsilon` that `accountant` finds for it, which is within the target."""
+
+    noise_multiplier: float
+    sampling_probability: float
+    steps: int
+    batch_size: int | None = None
+    epsilon: float
+    accountant: str
+    at_limit: bool = False
+    """Whether the search ended at the edge of its range, with epsilon to spare."""

@@ -1,0 +1,83 @@
+"""Curves that explain an epsilon."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from epsilond.values import checks
+from epsilond.values.accounting import AccountantChoice, EpsilonResult, EventRequest
+
+MAX_POINTS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacyCurveRequest(EventRequest):
+    deltas: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(self, deltas=checks.each(checks.probability, most=MAX_POINTS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacyPoint(EpsilonResult):
+    delta: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacyCurve:
+    points: Sequence[PrivacyPoint]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingCurveRequest(AccountantChoice):
+    noise_multiplier: float
+    sampling_probability: float
+    steps: int
+    delta: float
+    group_size: int = 1
+    checkpoints: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(
+            self,
+            noise_multiplier=checks.non_negative,
+            sampling_probability=checks.probability,
+            steps=checks.non_negative_integer,
+            delta=checks.probability,
+            group_size=checks.positive_integer,
+        )
+        checks.apply(self, checkpoints=checks.each(checks.integer(0, self.steps), most=MAX_POINTS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingPoint(EpsilonResult):
+    steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingCurve:
+    points: Sequence[TrainingPoint]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackCurveRequest(EventRequest):
+    false_positive_rates: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.apply(self, false_positive_rates=checks.each(checks.probability, most=MAX_POINTS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackPoint:
+    """No test between two neighbours that errs at `false_positive_rate` is right more often."""
+
+    false_positive_rate: float
+    true_positive_rate: float
+    accountant: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackCurve:
+    points: Sequence[AttackPoint]

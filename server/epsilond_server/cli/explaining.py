@@ -1,0 +1,136 @@
+"""--explain and --plot: the curves behind an epsilon."""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epsilond import Client
+from epsilond.events import Event
+from epsilond.values.curves import AttackCurve, PrivacyCurve, TrainingCurve
+from epsilond_server.cli import output
+from epsilond_server.cli.connecting import options
+from epsilond_server.use_cases.accounting.report import rounded
+from epsilond_server.use_cases.accounting.runs import Run
+
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    privacy_curve: PrivacyCurve
+    attack_curve: AttackCurve
+    training_curve: TrainingCurve | None = None
+
+
+@dataclass(frozen=True)
+class Explaining:
+    """What the user wants to see besides the answer."""
+
+    tables: bool
+    picture: Path | None
+
+    def of_event(self, dp: Client, event: Event, **how: Any) -> Explanation | None:
+        if not (self.tables or self.picture):
+            return None
+        privacy = dp.accounting.privacy_curve(event, **how)
+        return Explanation(privacy, dp.accounting.attack_curve(event, **how))
+
+    def of_run(self, dp: Client, run: Run, delta: float, **how: Any) -> Explanation | None:
+        curves = self.of_event(dp, run.question.event, **how)
+        if curves is None:
+            return None
+        training = dp.accounting.training_curve(**asdict(run), delta=delta, **how)
+        return replace(curves, training_curve=training)
+
+    def show(
+        self,
+        answer: object,
+        text: str,
+        curves: Explanation | None,
+        *,
+        as_json: bool,
+        title: str,
+        point: tuple[float, float],
+    ) -> None:
+        """Print the answer and any tables, then draw. `point` is its (epsilon, delta)."""
+        if as_json:
+            output.print_json(output.plain(answer) | (output.plain(curves) if self.tables else {}))
+        else:
+            click.echo(text)
+            if curves and self.tables:
+                _print_tables(curves)
+        if curves and self.picture:
+            from epsilond_server.cli import plots
+
+            try:
+                plots.draw(curves, title, point).savefig(self.picture)
+            except OSError as error:
+                raise click.FileError(str(self.picture), error.strerror) from None
+            output.note(f"Drew {output.printable(self.picture)}")
+
+
+def describe(run: Run) -> str:
+    unit = f"a user with {run.group_size:,} examples" if run.group_size > 1 else "one example"
+    return (
+        f"DP-SGD with Poisson sampling, for {unit}: noise {run.noise_multiplier:g}, "
+        f"rate {run.sampling_probability:.4g}, {run.steps:,} steps"
+    )
+
+
+def explaining_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --explain and --plot. The command gets `explaining`."""
+
+    @functools.wraps(command)
+    def with_explaining(explain: bool, plot: Path | None, **arguments: Any) -> None:
+        if plot is not None:
+            _check_picture(plot)
+        command(explaining=Explaining(explain, plot), **arguments)
+
+    return options(
+        click.option(
+            "--explain",
+            is_flag=True,
+            help="Also list epsilon by delta and by steps, and the best attacker's success.",
+        ),
+        click.option(
+            "--plot",
+            type=click.Path(dir_okay=False, writable=True, path_type=Path),
+            help="Draw those curves in a .png, .svg or .pdf file.",
+        ),
+    )(with_explaining)
+
+
+def _check_picture(path: Path) -> None:
+    if path.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise click.BadParameter(f"must end in {', '.join(_PICTURE_SUFFIXES)}", param_hint="--plot")
+    if not path.parent.is_dir():
+        raise click.BadParameter("its folder does not exist", param_hint="--plot")
+    if not importlib.util.find_spec("matplotlib"):
+        raise click.ClickException(
+            "--plot needs the `plot` extra: install epsilond again with it, as in "
+            "pip install '.[server,plot]' in a checkout"
+        )
+
+
+def _print_tables(curves: Explanation) -> None:
+    tables: dict[tuple[str, str], list[tuple[str, str]]] = {
+        ("Delta", "Epsilon"): [
+            (f"{point.delta:.0e}", rounded(point.epsilon)) for point in curves.privacy_curve.points
+        ]
+    }
+    if curves.training_curve:
+        tables["Steps", "Epsilon"] = [
+            (f"{point.steps:,}", rounded(point.epsilon)) for point in curves.training_curve.points
+        ]
+    tables["Attacker's false positives", "True positives, at most"] = [
+        (f"{point.false_positive_rate:g}", rounded(point.true_positive_rate))
+        for point in curves.attack_curve.points
+    ]
+    for headings, rows in tables.items():
+        click.echo()
+        output.print_table(headings, rows, numeric=headings)

@@ -1,0 +1,165 @@
+"""Puts a question to one accountant, or to several in turn, and checks what they say."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias
+
+from epsilond.errors import EpsilondError, Internal, InvalidArgument, LimitExceeded, Unsupported
+from epsilond.values.accounting import (
+    DeltaRequest,
+    DeltaResult,
+    EpsilonRequest,
+    EpsilonResult,
+    EventRequest,
+)
+from epsilond_backends.accountants.interface import Accountant, Bound, Question
+from epsilond_server.workers.clock import OutOfTime, job_clock
+
+Enough: TypeAlias = Callable[[float, float], bool]
+"""Whether a lower and an upper bound make further accountants not worth asking."""
+
+_log = logging.getLogger(__name__)
+
+
+class NoTaker(Unsupported):
+    """No accountant on the panel supports the event."""
+
+
+def is_tight(lower: float, upper: float) -> bool:
+    return upper <= lower * 1.001
+
+
+def question_of(request: EventRequest) -> Question:
+    return Question(event=request.event, adjacency=request.adjacency, orders=request.orders)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The accountants that a request may use, in order. It lives for one job, in a worker."""
+
+    accountants: Mapping[str, Accountant]
+    options: Mapping[str, str]
+    patience_seconds: float
+    """How long one accountant may take while another could answer instead."""
+    _too_slow: set[str] = field(default_factory=set)
+
+    def takers(self, question: Question) -> list[str]:
+        return [name for name in self.accountants if self._takes(name, question)]
+
+    def without(self, names: list[str]) -> Self:
+        others = {name: one for name, one in self.accountants.items() if name not in names}
+        return replace(self, accountants=others)
+
+    def epsilon(self, question: Question, delta: float, enough: Enough = is_tight) -> EpsilonResult:
+        name, bound = self._best(question, lambda one, asked: one.epsilon(asked, delta), enough)
+        return EpsilonResult(
+            epsilon=bound.upper, accountant=name, order=bound.order, lower_bound=bound.lower
+        )
+
+    def delta(self, question: Question, epsilon: float, enough: Enough = is_tight) -> DeltaResult:
+        name, bound = self._best(question, lambda one, asked: one.delta(asked, epsilon), enough)
+        lower = None if bound.lower is None else min(bound.lower, 1.0)
+        return DeltaResult(
+            delta=min(bound.upper, 1.0), accountant=name, order=bound.order, lower_bound=lower
+        )
+
+    def _best(
+        self, question: Question, ask: Callable[[Accountant, Question], Bound], enough: Enough
+    ) -> tuple[str, Bound]:
+        bounds: dict[str, Bound] = {}
+        failures: dict[str, EpsilondError] = {}
+        waiting = list(self.accountants)
+        while waiting:
+            name = waiting.pop(0)
+            if not self._takes(name, question):
+                continue
+            is_last_hope = not (bounds or any(self._takes(other, question) for other in waiting))
+            try:
+                bounds[name] = self._consult(name, question, ask, is_last_hope)
+            except (Internal, LimitExceeded, Unsupported) as failure:
+                failures[name] = failure
+                continue
+            best = _smallest(bounds)[1]
+            if enough(best.lower or 0.0, best.upper):
+                break
+        if bounds:
+            return _smallest(bounds)
+        if len(failures) == 1:
+            raise failures.popitem()[1]
+        if not failures:
+            names = " or ".join(self.accountants)
+            raise NoTaker(f"{names} cannot price this event", field="accountant")
+        reasons = "; ".join(f"{name} ({failure})" for name, failure in failures.items())
+        raise LimitExceeded(f"no accountant could answer: {reasons}")
+
+    def _takes(self, name: str, question: Question) -> bool:
+        try:
+            return self.accountants[name].supports(question.event, question.adjacency)
+        except Exception:
+            _log.exception("the accountant %s failed", name)
+            return False
+
+    def _consult(
+        self,
+        name: str,
+        question: Question,
+        ask: Callable[[Accountant, Question], Bound],
+        is_last_hope: bool,
+    ) -> Bound:
+        accountant = self.accountants[name]
+        options = {
+            key: text for key, text in self.options.items() if key in accountant.option_names
+        }
+        limit = nullcontext() if is_last_hope else job_clock.share(0.5, self.patience_seconds)
+        try:
+            if name in self._too_slow and not is_last_hope:
+                raise OutOfTime
+            with limit:
+                return _checked(ask(accountant, replace(question, options=options)))
+        except OutOfTime:
+            self._too_slow.add(name)
+            raise LimitExceeded(f"the accountant {name} took too long") from None
+        except MemoryError:
+            message = f"the accountant {name} needs more memory than a worker has"
+            raise LimitExceeded(message, details={"limit": "worker_memory_mib"}) from None
+        except (InvalidArgument, LimitExceeded):
+            raise
+        except _ImpossibleBound as fault:
+            _log.error("the accountant %s answered %s", name, fault)
+            raise Internal(f"the accountant {name} gave an impossible answer") from None
+        except Exception as fault:
+            _log.exception("the accountant %s failed", name)
+            raise Internal(f"the accountant {name} failed with {type(fault).__name__}") from None
+
+
+def epsilon_of(panel: Panel, request: EpsilonRequest) -> EpsilonResult:
+    return panel.epsilon(question_of(request), request.delta)
+
+
+def delta_of(panel: Panel, request: DeltaRequest) -> DeltaResult:
+    return panel.delta(question_of(request), request.epsilon)
+
+
+class _ImpossibleBound(Exception):
+    pass
+
+
+def _checked(bound: Bound) -> Bound:
+    """The bound in plain floats. Each comparison here is false of NaN."""
+    upper = float(bound.upper)
+    lower = None if bound.lower is None else float(bound.lower)
+    order = None if bound.order is None else float(bound.order)
+    if not (0 <= (lower or 0) <= upper and (order is None or 1 <= order <= math.inf)):
+        raise _ImpossibleBound(bound)
+    return Bound(upper=upper, lower=lower, order=order)
+
+
+def _smallest(bounds: Mapping[str, Bound]) -> tuple[str, Bound]:
+    """The least upper bound that no accountant's lower bound contradicts."""
+    lower = max((b.lower for b in bounds.values() if b.lower is not None), default=None)
+    credible = [name for name, bound in bounds.items() if bound.upper >= (lower or 0)]
+    name = min(credible, key=lambda name: bounds[name].upper)
+    return name, replace(bounds[name], lower=lower)

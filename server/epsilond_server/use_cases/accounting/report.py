@@ -1,0 +1,107 @@
+"""A DP-SGD privacy statement in words."""
+
+import decimal
+import math
+import textwrap
+
+from epsilond.values.accounting import AUTO
+from epsilond.values.dp_sgd import Guarantee, StatementRequest
+
+_WIDTH = 78
+
+_SCOPE = (
+    "These bounds cover every checkpoint and every noisy gradient of the run, not only the final "
+    "model. They do not cover other runs on the same data, such as a search for hyperparameters."
+)
+_SAMPLING = (
+    "Poisson sampling is an assumption: each batch must take each example independently, in "
+    "secret. Shuffling the data and cutting it into batches does not meet it. If that is how "
+    "batches were made, report the figure for each example once per epoch."
+)
+_NO_CAP = (
+    "There is no user-level guarantee, because no cap on the examples per user was given. One "
+    "user could own any share of the data."
+)
+_GROUP_PRIVACY = (
+    "The user-level figure with Poisson sampling comes from group privacy, which stretches the "
+    "bound for one example and is loose. An accountant that takes mixtures of Gaussians does "
+    "better."
+)
+_GROUP_PRIVACY_FAILED = (
+    "The user-level epsilon with Poisson sampling is infinite because group privacy multiplies "
+    "delta by a factor that grows exponentially with epsilon, and no example-level delta is small "
+    "enough to make up for it. That is a limit of the method, not proof of a leak. An accountant "
+    "that takes mixtures of Gaussians may find a finite bound."
+)
+_UNBOUNDED = (
+    "An infinite epsilon means that no guarantee could be given. Gaussian noise has none at a "
+    "delta of 0, and neither has a run without noise."
+)
+
+
+def write_report(run: StatementRequest, example: Guarantee, user: Guarantee | None) -> str:
+    sections = [
+        "DP-SGD privacy statement",
+        _table("The run", _inputs(run)),
+        _table("For one example", _epsilons(run, example)),
+    ]
+    notes = [_SCOPE, _SAMPLING]
+    if user is None:
+        notes.append(_NO_CAP)
+    else:
+        heading = f"For one user with at most {_count(run.max_examples_per_user, 'example')}"
+        sections.append(_table(heading, _epsilons(run, user)))
+    if example.poisson_unbounded or example.unsampled_unbounded:
+        notes.append(_UNBOUNDED)
+    elif user and user.by_group_privacy:
+        notes.append(_GROUP_PRIVACY_FAILED if user.poisson_unbounded else _GROUP_PRIVACY)
+    elif user and (user.poisson_unbounded or user.unsampled_unbounded):
+        notes.append(_UNBOUNDED)
+    paragraphs = [textwrap.fill(note, _WIDTH, break_on_hyphens=False) for note in notes]
+    return "\n\n".join(sections + paragraphs) + "\n"
+
+
+def rounded(value: float, rounding: str = decimal.ROUND_CEILING) -> str:
+    """A bound to six digits. It is rounded up unless told otherwise, so that it stays a bound."""
+    if math.isinf(value):
+        return "infinite"
+    return f"{float(decimal.Context(6, rounding).create_decimal(repr(value))):g}"
+
+
+def _inputs(run: StatementRequest) -> dict[str, str]:
+    microbatching = "no, each example's gradient is clipped on its own"
+    if run.used_microbatching:
+        microbatching = f"assumed, so the multiplier counts as {run.effective_noise_multiplier}"
+    return {
+        "Examples": f"{run.number_of_examples:,}",
+        "Batch size": f"{run.batch_size:,} (sampling rate {run.sampling_probability:.6g})",
+        "Epochs": f"{run.num_epochs}".removesuffix(".0") + f" ({_count(run.steps, 'step')})",
+        "Noise multiplier": f"{run.noise_multiplier}",
+        "Microbatching": microbatching,
+        "Delta": f"{run.delta}",
+        "Adjacency": "add-or-remove-one",
+        "Accountant": " ".join([run.accountant, *map("=".join, run.options.items())]),
+    }
+
+
+def _epsilons(run: StatementRequest, guarantee: Guarantee) -> dict[str, str]:
+    def figure(epsilon: float, accountant: str) -> str:
+        return f"epsilon {rounded(epsilon)}" + (f" (by {accountant})" * (run.accountant == AUTO))
+
+    return {
+        "Each example once per epoch": figure(
+            guarantee.unsampled_epsilon, guarantee.unsampled_accountant
+        ),
+        "Assuming Poisson sampling": figure(
+            guarantee.poisson_epsilon, guarantee.poisson_accountant
+        ),
+    }
+
+
+def _table(heading: str, rows: dict[str, str]) -> str:
+    width = max(map(len, rows)) + 2
+    return "\n".join([heading, *(f"  {label:<{width}}{text}" for label, text in rows.items())])
+
+
+def _count(number: int | None, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)

@@ -1,0 +1,145 @@
+"""Checks an accounting request against the limits, and has a worker answer it."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from epsilond import errors, events
+from epsilond.events import Adjacency
+from epsilond.values import accounting, curves
+from epsilond.values.accounting import AUTO, AccountantChoice, EventRequest
+from epsilond.values.calibration import Calibration, CalibrationRequest
+from epsilond.values.dp_sgd import Statement, StatementRequest
+from epsilond_backends.accountants.interface import Accountant, Question
+from epsilond_server.registry import Catalog, check_options
+from epsilond_server.settings.accounting import AccountingSettings
+from epsilond_server.settings.limits import Limits
+from epsilond_server.use_cases.accounting import calibration, explanation, panel, statement
+from epsilond_server.use_cases.accounting.panel import Panel
+from epsilond_server.use_cases.context import Context
+from epsilond_server.workers.pool import WorkerPool
+
+T = TypeVar("T")
+R = TypeVar("R", bound=AccountantChoice)
+E = TypeVar("E", bound=EventRequest)
+
+_log = logging.getLogger(__name__)
+
+
+class Accounting:
+    """Each request is one job, however many events it prices, and its answer is cached."""
+
+    def __init__(
+        self,
+        accountants: Catalog[Accountant],
+        pool: WorkerPool,
+        settings: AccountingSettings,
+        limits: Limits,
+    ) -> None:
+        self._accountants = accountants
+        self._auto = _auto_list(accountants, settings)
+        self._patience_seconds = settings.auto_patience_seconds
+        self._pool = pool
+        self._limits = limits
+
+    async def epsilon(
+        self, request: accounting.EpsilonRequest, context: Context
+    ) -> accounting.EpsilonResult:
+        return await self._about_event(panel.epsilon_of, request, context)
+
+    async def delta(
+        self, request: accounting.DeltaRequest, context: Context
+    ) -> accounting.DeltaResult:
+        return await self._about_event(panel.delta_of, request, context)
+
+    async def privacy_curve(
+        self, request: curves.PrivacyCurveRequest, context: Context
+    ) -> curves.PrivacyCurve:
+        return await self._about_event(explanation.privacy_curve, request, context)
+
+    async def attack_curve(
+        self, request: curves.AttackCurveRequest, context: Context
+    ) -> curves.AttackCurve:
+        return await self._about_event(explanation.attack_curve, request, context)
+
+    async def training_curve(
+        self, request: curves.TrainingCurveRequest, context: Context
+    ) -> curves.TrainingCurve:
+        self._check_steps(request.steps, "steps")
+        self._check_group(request.group_size, "group_size")
+        return await self._run(explanation.training_curve, request, context)
+
+    async def statement(self, request: StatementRequest, context: Context) -> Statement:
+        self._check_steps(request.steps, "num_epochs")
+        self._check_group(request.max_examples_per_user or 1, "max_examples_per_user")
+        return await self._run(statement.make_statement, request, context)
+
+    async def calibrate(self, request: CalibrationRequest, context: Context) -> Calibration:
+        self._check_steps(request.steps or 0, "steps")
+        self._check_steps(math.ceil(request.num_epochs or 0), "num_epochs")
+        self._check_group(request.group_size, "group_size")
+        solve = partial(calibration.calibrate, max_steps=self._limits.max_repeats)
+        return await self._run(solve, request, context)
+
+    async def _about_event(self, job: Callable[[Panel, E], T], request: E, context: Context) -> T:
+        self._check_event(request.event)
+        try:
+            return await self._run(job, request, context)
+        except panel.NoTaker:
+            raise await asyncio.to_thread(self._who_takes_it, request) from None
+
+    async def _run(self, job: Callable[[Panel, R], T], request: R, context: Context) -> T:
+        names = self._auto if request.accountant == AUTO else [request.accountant]
+        chosen = {name: self._accountants.get(name, field="accountant") for name in names}
+        known = {option for accountant in chosen.values() for option in accountant.option_names}
+        check_options(request.options, known, field="options")
+        work = partial(job, Panel(chosen, request.options, self._patience_seconds), request)
+        return await self._pool.run(work, seconds=context.seconds_left(), cache=True)
+
+    def _who_takes_it(self, request: EventRequest) -> errors.Unsupported:
+        everyone = Panel(self._accountants.working, {}, self._patience_seconds)
+        message = f"{request.accountant} cannot price this event"
+        for adjacency in sorted(Adjacency, key=lambda other: other is not request.adjacency):
+            if takers := everyone.takers(Question(event=request.event, adjacency=adjacency)):
+                same = adjacency is request.adjacency
+                where = "" if same else f"it needs {adjacency} adjacency, under which "
+                return errors.Unsupported(
+                    f"{message}; {where}these can: {', '.join(takers)}",
+                    field="accountant" if same else "adjacency",
+                    details={"accountants": ",".join(takers), "adjacency": adjacency.value},
+                )
+        return errors.Unsupported(f"{message}, and no other accountant can", field="event")
+
+    def _check_event(self, event: events.Event) -> None:
+        enforce = partial(self._limits.enforce, field="event")
+        for nodes, (node, level, runs) in enumerate(events.walk(event), start=1):
+            enforce("max_event_nodes", nodes, "nodes")
+            enforce("max_event_depth", level, "levels")
+            enforce("max_repeats", runs, "runs of one part")
+            if isinstance(node, events.MixtureOfGaussians):
+                self._check_group(len(node.sensitivities) - 1, "event")
+
+    def _check_steps(self, steps: int, field: str) -> None:
+        self._limits.enforce("max_repeats", steps, "steps", field=field)
+
+    def _check_group(self, size: int, field: str) -> None:
+        self._limits.enforce("max_group_size", size, "examples for one user", field=field)
+
+
+def _auto_list(accountants: Catalog[Accountant], settings: AccountingSettings) -> list[str]:
+    """The operator's list, less any that failed to load. A misspelt name stops the start."""
+    if AUTO in accountants.listing:
+        package = accountants.listing[AUTO].package
+        raise errors.FailedPrecondition(f"the accountant name {AUTO!r} is taken; remove {package}")
+    names = []
+    for name in settings.auto_accountants:
+        try:
+            accountants.get(name, field="auto_accountants")
+            names.append(name)
+        except errors.FailedPrecondition:
+            _log.warning("auto goes on without the accountant %r", name)
+    # With none left, each call is told why the first one failed.
+    return names or list(settings.auto_accountants)

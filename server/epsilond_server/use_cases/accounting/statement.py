@@ -1,0 +1,40 @@
+"""The figures of a DP-SGD privacy statement."""
+
+import math
+
+from epsilond import events
+from epsilond.values.dp_sgd import Guarantee, Statement, StatementRequest
+from epsilond_backends.accountants.interface import Question
+from epsilond_server.use_cases.accounting.panel import Panel
+from epsilond_server.use_cases.accounting.report import write_report
+from epsilond_server.use_cases.accounting.runs import Run, price_run
+
+
+def make_statement(panel: Panel, request: StatementRequest) -> Statement:
+    example = _guarantee(panel, request, 1)
+    user = None
+    if cap := request.max_examples_per_user:
+        user = example if cap == 1 else _guarantee(panel, request, cap)
+    text = write_report(request, example, user)
+    return Statement(text=text, inputs=request, example=example, user=user)
+
+
+def _guarantee(panel: Panel, request: StatementRequest, examples: int) -> Guarantee:
+    run = Run(
+        noise_multiplier=request.effective_noise_multiplier,
+        sampling_probability=request.sampling_probability,
+        steps=request.steps,
+        group_size=examples,
+    )
+    poisson = price_run(panel, run, request.delta)
+    # At worst all of a user's examples share a batch in every epoch, and a begun epoch counts.
+    each_epoch = events.Gaussian(run.noise_multiplier / examples)
+    epochs = events.Repeated(each_epoch, math.ceil(request.num_epochs))
+    unsampled = panel.epsilon(Question(event=epochs), request.delta)
+    return Guarantee(
+        poisson_epsilon=poisson.result.epsilon,
+        poisson_accountant=poisson.result.accountant,
+        by_group_privacy=poisson.by_group_privacy,
+        unsampled_epsilon=unsampled.epsilon,
+        unsampled_accountant=unsampled.accountant,
+    )
