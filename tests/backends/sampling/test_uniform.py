@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from epsilond_backends.sampling import uniform
+from tests.support.statistics import assert_mass_function
+
+
+@pytest.mark.parametrize("bound", [3, 3 * 2**33, 3 * 2**60, 3 * 2**70])
+def test_each_third_of_the_range_is_equally_likely(bound):
+    # At 3·2^60, a plain remainder of a 64-bit word would favour the first third by a fifth.
+    draws = uniform.below(bound, 30_000)
+    assert_mass_function(draws // (bound // 3), range(3), [1 / 3] * 3)
+
+
+def test_left_over_words_are_drawn_again(monkeypatch):
+    script = iter([b"\xff" * 8, bytes(8)])
+    monkeypatch.setattr(uniform, "_random_bytes", lambda _: next(script))
+    assert uniform.below(3, 1).tolist() == [0]
+
+
+def test_bits_fill_exactly_their_range():
+    assert_mass_function([uniform.bits(3) for _ in range(8000)], np.arange(8), [1 / 8] * 8)
+
+
+def test_forked_children_draw_differently_from_each_other_and_their_parent():
+    program = """
+import os
+from epsilond_backends.sampling import uniform
+uniform.bits(8)
+children = [os.fork() or os._exit(os.write(1, b"%d\\n" % uniform.bits(128)) * 0) for _ in range(2)]
+for child in children:
+    os.waitpid(child, 0)
+print(uniform.bits(128))
+"""
+    draws = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert len(set(draws)) == 3
