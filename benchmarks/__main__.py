@@ -1,0 +1,15 @@
+"""Runs every benchmark, each in a process of its own."""
+
+import subprocess
+import sys
+
+for name in sys.argv[1:] or [
+    "noise",
+    "gaussian",
+    "accounting",
+    "budgets",
+    "aggregation",
+    "sidecar",
+]:
+    print(f"\n## {name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
