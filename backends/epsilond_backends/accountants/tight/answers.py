@@ -1,0 +1,90 @@
+"""Answers a question by the cheapest method that settles it."""
+
+import math
+from collections import Counter
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+
+from epsilond import errors
+from epsilond_backends.accountants.interface import Bound, Question
+from epsilond_backends.accountants.tight import gaussian, pairs, steps
+from epsilond_backends.accountants.tight.goals import EpsilonGoal, Goal
+from epsilond_backends.accountants.tight.refinement import Refinement
+from epsilond_backends.accountants.tight.rounding import SLACK, enclosing
+from epsilond_backends.accountants.tight.steps import Step
+
+
+def answer(question: Question, goal: Goal) -> Bound:
+    runs = steps.flatten(question.event, question.adjacency)
+    if any(count > steps.MAX_RUNS for count in runs.values()):
+        raise errors.LimitExceeded("a step may run at most 2^53 times", field="event")
+    more, less = _tamed(runs, upward=True), _tamed(runs, upward=False)
+    # Infinite losses and empty cells are ordinary values here.
+    with np.errstate(all="ignore"):
+        lower, upper = _bracket(more, goal)
+        if less != more:
+            lower = _bracket(less, goal)[0]
+    return Bound(upper=float(upper), lower=float(lower))
+
+
+def _tamed(runs: Counter[Step], *, upward: bool) -> Counter[Step]:
+    result: Counter[Step] = Counter()
+    for step, count in runs.items():
+        if tame := steps.tamed(step, upward=upward):
+            result[tame] += count
+    return result
+
+
+def _bracket(runs: Counter[Step], goal: Goal) -> tuple[float, float]:
+    least, most, leak = _basic_composition(runs)
+    upper = goal.from_guarantee(most, leak)
+    if upper == 0:
+        return 0.0, 0.0
+    if isinstance(goal, EpsilonGoal) and goal.delta == 0:
+        return math.inf if leak else least, upper
+
+    shifts = [
+        step.plain_shift * math.sqrt(count)
+        for step, count in runs.items()
+        if step.plain_shift is not None
+    ]
+    shift = math.hypot(*shifts)
+    low = shift * (1 - SLACK) if shift > 1e-150 else 0.0
+    high = max(shift * (1 + SLACK), 1e-150) if shifts else 0.0
+    others = {pairs.pair_of(s): count for s, count in runs.items() if s.plain_shift is None}
+    if others:
+        return Refinement(others, (low * low, high * high), goal).bracket(upper)
+
+    starts = [high * (high / 2 + 40) * (1 + 1e-9)]
+    upper = min(upper, goal.read(partial(gaussian.log_delta, high, side=1), 1, starts, 16 * high))
+    if not low:
+        return 0.0, upper
+    return goal.read(partial(gaussian.log_delta, low, side=-1), -1, starts, 16 * high), upper
+
+
+def _basic_composition(runs: Counter[Step]) -> tuple[float, float, Fraction]:
+    """Bound the sum of the steps' epsilons from both sides, and add up their deltas.
+
+    The sums are exact, so a guarantee that is asked for as it was given comes back unchanged.
+    """
+    least = most = leak = Fraction(0)
+    for step, count in runs.items():
+        match step.noise:
+            case steps.Gaussians():
+                return math.inf, math.inf, Fraction(0)
+            case steps.Laplace(epsilon):
+                bounds = np.array(enclosing(epsilon))
+            case steps.Response() as noise:
+                bounds = pairs.response_epsilon(noise)
+            case steps.Guarantee() as noise:
+                bounds = np.full(2, noise.epsilon)
+                leak += count * step.rate * noise.delta
+        if step.rate < 1 and bounds[1]:
+            bounds = np.maximum(pairs.sampled_loss(bounds[:, None], step.rate)[:, 0], 0)
+        if bounds[1] == math.inf:
+            return 0.0, math.inf, Fraction(0)
+        least += count * Fraction(bounds[0])
+        most += count * Fraction(bounds[1])
+    return enclosing(least)[0], enclosing(most)[1], leak

@@ -1,0 +1,121 @@
+"""Bounds on delta from an integral of the moment generating function along a vertical line."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from epsilond_backends.accountants.tight.atoms import Atoms
+from epsilond_backends.accountants.tight.chernoff import Moments
+from epsilond_backends.accountants.tight.rounding import SLACK, UNIT, Floats
+from epsilond_backends.accountants.tight.spectrum import spectrum
+
+# The integral stops where the smoothing Gaussian has fallen to exp(-_REACH² / 2).
+_REACH = 7.0
+
+
+@dataclass(frozen=True)
+class Contour:
+    """Where to sample the integrand. Any choice is sound, and a good one is tight."""
+
+    tilt: float
+    period: float
+    """The sum sees the delta curve wrapped around at this distance."""
+    smoothing: float
+    """The variance of the Gaussian that damps high frequencies."""
+    count: int
+
+
+def plan(
+    moments: Moments,
+    variance: float,
+    *,
+    epsilon: float,
+    log_error: float,
+    resolution: float,
+    max_count: int,
+) -> Contour:
+    """Aim to err by exp(log_error) in delta and `resolution` in epsilon, from `epsilon` on."""
+    tilts, heights = moments.tilts, moments.log_deltas(epsilon)
+    gaps = tilts - tilts[:, None]
+    from_right = np.where(gaps > 0, np.fmax(heights - log_error, 1) / gaps, np.inf).min(axis=1)
+    periods = np.maximum(from_right, -log_error / tilts)
+    # Round-off grows with the height, so only tilts that are nearly the best may compete.
+    periods[~(heights <= heights[moments.best] + 2)] = np.inf
+    choice = int(np.argmin(periods))
+    tilt, period = float(tilts[choice]), float(periods[choice])
+    if period == math.inf:
+        tilt, period = moments.tilt, -log_error / moments.tilt
+
+    damping = max(min(resolution / (tilt + 1), (0.05 / tilt) ** 2), variance, 1e-300)
+    span = _REACH * period / (2 * math.pi)
+    count = max(math.ceil(min(span / math.sqrt(damping), max_count)), 16)
+    return Contour(tilt, period, max((span / count) ** 2 - variance, 0.0), count)
+
+
+class Inversion:
+    """The delta curve of some atoms, bounded from their own side."""
+
+    def __init__(self, atoms: Atoms, moments: Moments, contour: Contour) -> None:
+        self._atoms, self._moments, self._tilt = atoms, moments, contour.tilt
+        self._side = 1 if atoms.is_upper else -1
+        tilt, smoothing, count = contour.tilt, contour.smoothing, contour.count
+        spacing = 2 * math.pi / contour.period
+        transform = spectrum(atoms, tilt, spacing, count)
+
+        variance = atoms.variance + smoothing
+        mean, drop = variance * (tilt + 0.5), variance * tilt * tilt / 2
+        self._centre = self._nudged(transform.centre, mean)
+        self._log_scale = self._nudged(transform.log_scale, -drop)
+
+        self._frequencies = frequencies = spacing * np.arange(count)
+        points = tilt + 1j * frequencies
+        poles = points * (points + 1)
+        kernel = spacing / math.pi * np.exp(-variance / 2 * frequencies**2) / poles
+        kernel[0] /= 2
+        sizes = np.abs(kernel)
+        if not atoms.is_upper:
+            # In place of a Gaussian that adds loss, a test that tosses a coin near its threshold.
+            kernel *= 1 + (points + 1) * special.expm1(-smoothing * points)
+            sizes *= 1 + smoothing * np.abs(poles)
+        self._terms = kernel * transform.values
+
+        terms = sizes * np.abs(transform.values)
+        relative = UNIT * count + SLACK * (2 + variance * np.abs(poles))
+        last = frequencies[-1]
+        left_out = (last**-2 + smoothing) * np.exp(-variance * last**2 / 2) / (last * variance)
+        self._error = 1.01 * float(sizes @ transform.errors + terms @ relative + left_out / math.pi)
+        self._error_per_distance = SLACK * float(terms @ frequencies)
+
+        period = contour.period * (1 - SLACK)
+        self._log_left_wraps = float(_log_geometric_sum(np.array(tilt * period)))
+        gaps = moments.tilts - tilt
+        self._log_right_wraps = np.where(gaps > 0, _log_geometric_sum(gaps * period), np.inf)
+
+    def log_delta(self, epsilon: float) -> float:
+        """Bound the log of the delta of runs in which no step escapes."""
+        distance = self._nudged(self._centre, -epsilon)
+        angles = self._frequencies * distance
+        total = float(self._terms.real @ np.cos(angles) - self._terms.imag @ np.sin(angles))
+        total += self._side * (self._error + self._error_per_distance * abs(distance))
+        if not 0 < total < math.inf:
+            return self._side * math.inf
+        bound = self._nudged(self._log_scale, self._tilt * distance, math.log(total))
+        if self._atoms.is_upper:  # Wrapping around only adds to it.
+            return bound
+        from_right = np.min(self._moments.log_deltas(epsilon) + self._log_right_wraps)
+        wrapped = float(np.logaddexp(self._log_left_wraps, from_right)) + 0.01
+        if not wrapped < bound:
+            return -math.inf
+        return self._nudged(bound, math.log(-math.expm1(wrapped - bound)))
+
+    def _nudged(self, *terms: float) -> float:
+        """The sum, rounded to the atoms' side."""
+        return sum(terms) + self._side * SLACK * sum(map(abs, terms))
+
+
+def _log_geometric_sum(decay: Floats) -> Floats:
+    """log Σ exp(-m·decay) over m >= 1."""
+    result: Floats = -decay - np.log(-np.expm1(-decay))
+    return result

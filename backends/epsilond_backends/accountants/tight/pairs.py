@@ -1,0 +1,251 @@
+"""The worst pair of output distributions of each kind of step, P with the record and Q without."""
+
+import math
+from abc import ABC, abstractmethod
+from fractions import Fraction
+
+import numpy as np
+from scipy import special
+
+from epsilond_backends.accountants.tight import steps
+from epsilond_backends.accountants.tight.cells import Cells
+from epsilond_backends.accountants.tight.rounding import (
+    SLACK,
+    Floats,
+    around,
+    difference,
+    enclosing,
+    log_weighted_sum,
+    mixed_loss,
+    widened,
+)
+
+_SKETCH_WIDTH = 0.25
+_MAX_SKETCH_CELLS = 1024
+
+
+class Pair(ABC):
+    """Outcomes lie on a line, along which the loss never falls."""
+
+    symmetric = True
+    """Whether (Q, P) has the same losses as (P, Q)."""
+    unbounded = False
+    """Whether the first and last cells are tails, whose outer losses count as infinite."""
+    cost = 1
+    """The relative work of one cell."""
+
+    @abstractmethod
+    def sketch(self, log_tail: float) -> Floats:
+        """Coarse edges, outside which a mass of about exp(log_tail) lies."""
+
+    @abstractmethod
+    def cells(self, edges: Floats) -> Cells:
+        """The cells before, between and after `edges`, which start and end as a sketch does."""
+
+    def snapped(self, edges: Floats) -> Floats:
+        """The nearest edges that `cells` accepts."""
+        return np.unique(edges)
+
+
+def pair_of(step: steps.Step) -> Pair:
+    pair: Pair
+    match step.noise:
+        case steps.Gaussians() as noise:
+            pair = GaussianPair(noise)
+        case steps.Laplace() as noise:
+            pair = LaplacePair(noise)
+        case steps.Guarantee() as noise:
+            pair = _guarantee_pair(noise)
+        case steps.Response() as noise:
+            pair = _response_pair(noise)
+    if step.rate < 1:
+        pair = SampledPair(pair, step.rate)
+    return ReplacedPair(pair) if step.replaced else pair
+
+
+class GaussianPair(Pair):
+    """P is a mixture of shifted unit Gaussians, and Q is the unit Gaussian."""
+
+    symmetric = False
+    unbounded = True
+
+    def __init__(self, noise: steps.Gaussians) -> None:
+        self._shifts = np.array(noise.shifts)[:, None]
+        self._weights = np.array(noise.weights)
+        self.cost = len(noise.shifts)
+
+    def sketch(self, log_tail: float) -> Floats:
+        room = np.log(self._weights) - log_tail
+        end = np.max(self._shifts[room > 0, 0] + np.sqrt(2 * room[room > 0]), initial=1.0)
+        start = -math.sqrt(-2 * log_tail)
+        count = min(math.ceil((end - start) / _SKETCH_WIDTH), _MAX_SKETCH_CELLS)
+        return np.linspace(start, end, count + 1)
+
+    def cells(self, edges: Floats) -> Cells:
+        shifts = self._shifts
+        masses = _log_gaussian_masses(edges, np.vstack([[0.0], shifts]))
+        log_q, parts = masses[:, 0], masses[:, 1:]
+        at_edges = around(shifts * (edges - shifts / 2), SLACK * shifts * (np.abs(edges) + shifts))
+        losses = np.concatenate([at_edges, difference(parts, log_q[:, None])], axis=2)
+        if len(shifts) == 1:
+            log_p, loss = parts[:, 0], losses[:, 0]
+        else:
+            log_p, loss = log_weighted_sum(self._weights, parts), mixed_loss(self._weights, losses)
+        inner, end = loss[:, : len(edges)], np.full((2, 1), np.inf)
+        low, high = np.hstack([-end, inner]), np.hstack([inner, end])
+        return Cells(log_p, log_q, low, loss[:, len(edges) :], high)
+
+
+def _log_gaussian_masses(edges: Floats, means: Floats) -> Floats:
+    """Bound the log mass of each cell, under a unit Gaussian at each mean."""
+    z = np.concatenate([[-np.inf], edges, [np.inf]]) - means
+    distance = np.abs(z)
+    log_tails = special.log_ndtr(-distance)
+    # The first term covers log_ndtr, and the second the rounding of the mean and of z.
+    error = SLACK * (1 - log_tails) + SLACK / 4 * (distance + 1) * (distance + means)
+    error[:, [0, -1]] = 0
+    tails = np.array([log_tails - error, log_tails + error])
+    left, right = tails[:, :, :-1], tails[:, :, 1:]
+    above = z[:, :-1] >= 0
+    near, far = np.where(above, left, right), np.where(above, right, left)[::-1]
+    masses = near + np.log(-np.expm1(np.minimum(far - near, 0)))
+    central = ~above & (z[:, 1:] > 0)
+    outside = widened(np.exp(left[:, central]) + np.exp(right[:, central]))[::-1]
+    masses[:, central] = np.log1p(-np.minimum(outside, 1))
+    return widened(masses, SLACK)
+
+
+class LaplacePair(Pair):
+    """Q is centred on 0 and P on `length`. The loss is constant outside them."""
+
+    def __init__(self, noise: steps.Laplace) -> None:
+        self._epsilon = float(noise.epsilon)
+        self._length = float(noise.span or 1)
+        self._gap = 1.0 if noise.span else 0.0
+
+    def sketch(self, log_tail: float) -> Floats:
+        count = min(8 + math.ceil(self._epsilon / _SKETCH_WIDTH), _MAX_SKETCH_CELLS)
+        return self.snapped(np.linspace(self._gap, self._length, count + 1))
+
+    def snapped(self, edges: Floats) -> Floats:
+        return np.unique(np.rint(edges) if self._gap else edges)
+
+    def cells(self, edges: Floats) -> Cells:
+        length, gap = self._length, self._gap
+        decay = self._epsilon / length
+        # A discrete cell holds its left edge and stops one short of its right edge.
+        first = np.concatenate([[0.0], edges])
+        last = np.concatenate([[0.0], edges[1:] - gap, [length]])
+        share = np.concatenate([[0.0], np.log(-np.expm1(-decay * np.diff(edges))), [0.0]])
+        share -= math.log1p(math.exp(-decay * gap))
+        # Past 2^53 a span is rounded, which moves the masses no more than rounding epsilon does.
+        error = SLACK * (1 + (self._epsilon if length > 2**53 else 0))
+        log_p = around(share - decay * (length - last), error)
+        log_q = around(share - decay * first, error)
+        low, merged, high = (
+            around(decay * (total - length), SLACK * self._epsilon)
+            for total in (2 * first, first + last, 2 * last)
+        )
+        return Cells(log_p, log_q, low, merged, high)
+
+
+class FinitePair(Pair):
+    """A few outcomes, where Q is P in reverse."""
+
+    def __init__(self, log_p: Floats, losses: Floats) -> None:
+        self._cells = Cells(log_p, log_p[:, ::-1], losses, losses, losses)
+
+    def sketch(self, log_tail: float) -> Floats:
+        return np.arange(len(self._cells) - 1.0)
+
+    def snapped(self, edges: Floats) -> Floats:
+        return self.sketch(0)
+
+    def cells(self, edges: Floats) -> Cells:
+        return self._cells
+
+
+def _log(exact: Fraction) -> Floats:
+    """Bound the logarithm of a fraction between 0 and 1."""
+    return widened(np.log(enclosing(exact)))
+
+
+def _guarantee_pair(noise: steps.Guarantee) -> Pair:
+    """The pair of Kairouz, Oh and Viswanath (2015): it tells all with probability delta."""
+    epsilon = noise.epsilon
+    likely = widened(_log(1 - noise.delta) - math.log1p(math.exp(-epsilon)), SLACK)
+    log_p = [[-np.inf] * 2, widened(likely - epsilon), likely, _log(noise.delta)]
+    return FinitePair(np.column_stack(log_p), np.array([[-np.inf, -epsilon, epsilon, np.inf]] * 2))
+
+
+def _response_pair(noise: steps.Response) -> Pair:
+    """The outcomes are the other record's bucket, a bucket of neither, and this record's bucket."""
+    chance = Fraction(noise.noise)
+    wrong = chance / noise.buckets
+    masses = (wrong, wrong * (noise.buckets - 2), 1 - chance + wrong)
+    loss = response_epsilon(noise)
+    losses = np.column_stack([-loss[::-1], np.zeros(2), loss])
+    return FinitePair(np.column_stack([_log(mass) for mass in masses]), losses)
+
+
+def response_epsilon(noise: steps.Response) -> Floats:
+    chance = Fraction(noise.noise)
+    return widened(np.log1p(enclosing((1 - chance) * noise.buckets / chance)))
+
+
+class SampledPair(Pair):
+    """P becomes (1 - rate)·Q + rate·P (Zhu, Dong and Wang, 2022)."""
+
+    symmetric = False
+
+    def __init__(self, inner: Pair, rate: Fraction) -> None:
+        self._inner = inner
+        self._rate = rate
+        self.unbounded, self.cost = inner.unbounded, inner.cost
+
+    def sketch(self, log_tail: float) -> Floats:
+        return self._inner.sketch(log_tail)
+
+    def snapped(self, edges: Floats) -> Floats:
+        return self._inner.snapped(edges)
+
+    def cells(self, edges: Floats) -> Cells:
+        inner = self._inner.cells(edges)
+        log_p = log_weighted_sum(_odds(self._rate), np.stack([inner.log_q, inner.log_p], axis=1))
+        losses = sampled_loss(np.hstack([inner.low, inner.merged, inner.high]), self._rate)
+        low, merged, high = losses.reshape(2, 3, -1).swapaxes(0, 1)
+        if self.unbounded:
+            low[:, 0] = -np.inf
+        return Cells(log_p, inner.log_q, low, merged, high)
+
+
+def sampled_loss(losses: Floats, rate: Fraction) -> Floats:
+    """Bound log(1 - rate + rate·exp(loss))."""
+    return mixed_loss(_odds(rate), np.stack([np.zeros_like(losses), losses], axis=1))
+
+
+def _odds(rate: Fraction) -> Floats:
+    return np.array([float(1 - rate), float(rate)])
+
+
+class ReplacedPair(Pair):
+    """P is that of a sampled Gaussian pair, and Q is its mirror image."""
+
+    unbounded = True
+    cost = 2
+
+    def __init__(self, inner: Pair) -> None:
+        self._inner = inner
+
+    def sketch(self, log_tail: float) -> Floats:
+        return self._inner.sketch(log_tail)
+
+    def cells(self, edges: Floats) -> Cells:
+        ours, mirror = self._inner.cells(edges), self._inner.cells(-edges[::-1])
+        return Cells(
+            ours.log_p,
+            mirror.log_p[:, ::-1],
+            difference(ours.low, mirror.high[:, ::-1]),
+            difference(ours.merged, mirror.merged[:, ::-1]),
+            difference(ours.high, mirror.low[:, ::-1]),
+        )
