@@ -21,6 +21,7 @@ from epsilond_backends import precise
 from epsilond_backends.mechanisms import lattice
 from epsilond_backends.mechanisms.interface import Noise
 from epsilond_backends.precise import Real
+from epsilond_backends.sampling.reserve import Reserve
 from epsilond_backends.sampling.uniform import Integers
 
 # Between these, the grid is a normal double, the variance is finite and no noisy sum overflows.
@@ -28,6 +29,8 @@ _LEAST_SCALE_EXPONENT = -900
 _MOST_SCALE_EXPONENT = 380
 # Work arrays of this many values stay in the processor's cache.
 _BLOCK = 32_768
+# Up to this many, plain Python is quicker than starting NumPy's loops.
+_FEW = 8
 _HALF = Fraction(1, 2)
 _MAX_FLOAT = sys.float_info.max
 
@@ -92,6 +95,7 @@ class GridNoise(Noise):
     ) -> None:
         self.rho = rho
         self._steps = steps
+        self._reserve = Reserve(steps.sample)
         self._exponent = exponent
         self._grid = Fraction(2) ** exponent
         self._l0 = l0_sensitivity
@@ -165,6 +169,9 @@ class GridNoise(Noise):
         )
 
     def _add(self, values: Vector, move: Callable[[Vector, Integers, int], Vector]) -> Vector:
+        if len(values) <= _FEW:
+            few = [self._reserve.take() for _ in range(len(values))]
+            return lattice.move_each(values, few, self._exponent)
         noised = np.empty(len(values), values.dtype)
         for start in range(0, len(values), _BLOCK):
             block = values[start : start + _BLOCK]

@@ -5,17 +5,19 @@ where rounding takes ties upward. That is what carries the guarantee over to dou
 """
 
 import math
-import sys
+from collections.abc import Iterable
 from fractions import Fraction
+from typing import TypeVar
 
 import numpy as np
 
-from epsilond.values.arrays import FloatArray, IntArray
+from epsilond.values.arrays import FloatArray, IntArray, Vector, is_integer
 from epsilond.values.checks import INT64_MAX, INT64_MIN
 from epsilond_backends.sampling.uniform import Integers
 
 _HALF = Fraction(1, 2)
-_MAX_FLOAT = sys.float_info.max
+
+Whole = TypeVar("Whole", int, IntArray)
 
 
 def exponent_at_or_above(value: Fraction) -> int:
@@ -28,10 +30,31 @@ def nearest(value: Fraction) -> int:
     return math.floor(value + _HALF)
 
 
-def move_floats(values: FloatArray, steps: Integers, exponent: int) -> FloatArray:
+def move_float(value: float, steps: int, exponent: int) -> float:
     """The double nearest to (round(value/grid) + steps)·grid, for grid = 2^exponent."""
+    numerator, denominator = value.as_integer_ratio()
+    total = _shift_rounding(numerator, denominator.bit_length() - 1 + exponent) + steps
+    # Python rounds correctly when it divides integers, or makes a float of one.
+    return total / (1 << -exponent) if exponent < 0 else float(total << exponent)
+
+
+def move_int(value: int, steps: int, exponent: int) -> int:
+    """The int64 nearest to (round(value/grid) + steps)·grid, for grid = 2^exponent."""
+    total = _shift_rounding(_shift_rounding(value, exponent) + steps, -exponent)
+    return min(max(total, INT64_MIN), INT64_MAX)
+
+
+def move_each(values: Vector, steps: Iterable[int], exponent: int) -> Vector:
+    """`move_float` or `move_int` on one value at a time, for steps of any size."""
+    move = move_int if is_integer(values) else move_float
+    pairs = zip(values.tolist(), steps, strict=True)
+    return np.array([move(value, step, exponent) for value, step in pairs], values.dtype)
+
+
+def move_floats(values: FloatArray, steps: Integers, exponent: int) -> FloatArray:
+    """`move_float` on whole vectors."""
     if steps.dtype == object or np.abs(steps).max(initial=0) > 2**53:
-        return _move_floats_slowly(values, steps, exponent)
+        return move_each(values, steps.tolist(), exponent)
     grid = 2.0**exponent
     # A double this large is on the grid already, and dividing it could overflow.
     bound = 2.0**52 * grid
@@ -45,22 +68,12 @@ def move_floats(values: FloatArray, steps: Integers, exponent: int) -> FloatArra
     return moved
 
 
-def _move_floats_slowly(values: FloatArray, steps: Integers, exponent: int) -> FloatArray:
-    grid = Fraction(2) ** exponent
-    sums = (
-        (nearest(Fraction(value) / grid) + step) * grid
-        for value, step in zip(values.tolist(), steps.tolist(), strict=True)
-    )
-    return np.array([float(min(max(exact, -_MAX_FLOAT), _MAX_FLOAT)) for exact in sums])
-
-
 def move_ints(values: IntArray, steps: Integers, exponent: int) -> IntArray:
-    """The int64 nearest to (round(value/grid) + steps)·grid, for grid = 2^exponent."""
-    if exponent <= 0:
-        return add_saturating(values, _shift_rounding(steps, -exponent))
+    """`move_int` on whole vectors."""
     if steps.dtype == object or exponent > 62:
-        exact = (_shift_rounding(values.astype(object), exponent) + steps) << exponent
-        return _saturate(exact)
+        return move_each(values, steps.tolist(), exponent)
+    if exponent <= 0:
+        return add_saturating(values, _shift_rounding(steps, min(-exponent, 64)))
     sums = _shift_rounding(values, exponent) + steps
     least, most = INT64_MIN >> exponent, INT64_MAX >> exponent
     return np.where(sums > most, INT64_MAX, np.clip(sums, least, most) << exponent)
@@ -68,20 +81,17 @@ def move_ints(values: IntArray, steps: Integers, exponent: int) -> IntArray:
 
 def add_saturating(values: IntArray, amounts: Integers) -> IntArray:
     if amounts.dtype != np.int64:
-        return _saturate(values.astype(object) + amounts.astype(object))
+        exact = values.astype(object) + amounts.astype(object)
+        return np.clip(exact, INT64_MIN, INT64_MAX).astype(np.int64)
     least = INT64_MIN - np.minimum(amounts, 0)
     most = INT64_MAX - np.maximum(amounts, 0)
     sums: IntArray = np.minimum(np.maximum(values, least), most) + amounts
     return sums
 
 
-def _shift_rounding(values: Integers, shift: int) -> Integers:
-    """round(value/2^shift), in a way that cannot overflow."""
-    if shift == 0:
-        return values
-    halves = values >> (shift - 1 if values.dtype == object else min(shift - 1, 63))
+def _shift_rounding(value: Whole, shift: int) -> Whole:
+    """round(value/2^shift). For shift >= 0 it cannot overflow."""
+    if shift <= 0:
+        return value << -shift
+    halves = value >> shift - 1
     return (halves >> 1) + (halves & 1)
-
-
-def _saturate(values: Integers) -> IntArray:
-    return np.clip(values, INT64_MIN, INT64_MAX).astype(np.int64)

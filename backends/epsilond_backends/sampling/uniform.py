@@ -1,6 +1,6 @@
 """Uniform draws from OpenSSL's cryptographic generator, the only source of randomness.
 
-Nothing here keeps random bytes between calls, and OpenSSL reseeds in a forked child, so no two
+This module keeps no random bytes between calls, and OpenSSL reseeds in a forked child, so no two
 processes or threads ever share a draw. A failure of the generator raises.
 """
 

@@ -27,6 +27,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf import message_factory
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, OneofDescriptor
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -35,6 +36,7 @@ from epsilond.wire import packed
 
 _UNSET: Any = object()
 _ARRAY_MESSAGES = ("Floats", "Ints")
+_MOST_REMEMBERED = 64
 
 
 @dataclass
@@ -65,9 +67,30 @@ def message_form(hint: Any, descriptor: Descriptor) -> Form:
         return Form(lambda to, value: to.FromDatetime(value), lambda of, _: of.ToDatetime(UTC))
     if descriptor.name in _ARRAY_MESSAGES:
         return _field_form(np.ndarray, descriptor.fields[0])
-    if dataclasses.is_dataclass(hint):
-        return _record_form(hint, descriptor)
-    return _union_form(hint, descriptor)
+    if not dataclasses.is_dataclass(hint):
+        return _union_form(hint, descriptor)
+    form = _record_form(hint, descriptor)
+    return _remembering(form, descriptor) if descriptor.name == "Mechanism" else form
+
+
+def _remembering(form: Form, descriptor: Descriptor) -> Form:
+    """For a public value that comes unchanged with call after call, and is most of a small one."""
+    message_type = message_factory.GetMessageClass(descriptor)
+    no_events = Scrutiny(max_event_nodes=0)
+
+    @functools.lru_cache(_MOST_REMEMBERED)
+    def encode(value: Any) -> bytes:
+        form.write(message := message_type(), value)
+        return message.SerializeToString()
+
+    @functools.lru_cache(_MOST_REMEMBERED)
+    def decode(data: bytes, is_strict: bool) -> Any:
+        return form.read(message_type.FromString(data), no_events if is_strict else None)
+
+    return Form(
+        lambda message, value: message.MergeFromString(encode(value)),
+        lambda message, scrutiny: decode(message.SerializeToString(), scrutiny is not None),
+    )
 
 
 def _record_form(record: Any, descriptor: Descriptor) -> Form:

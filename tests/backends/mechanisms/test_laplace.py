@@ -31,6 +31,15 @@ def test_real_noise_has_the_laplace_shape(dp):
     assert_mass_function(np.floor(noised - 10.25), edges[:-1], bin_masses(edges, 12))
 
 
+def test_small_calls_get_the_same_noise_and_never_the_same_draw(dp):
+    answers = dp.noise.stream([[10.25] * 8] * 600, laplace())
+    noised = np.concatenate([answer.values for answer in answers])
+    # Pairs agree by chance once in 2^42, so three such among these 1e7 pairs is under 1e-17.
+    assert len(set(noised)) >= len(noised) - 2
+    edges = np.arange(-20, 21)
+    assert_mass_function(np.floor(noised - 10.25), edges[:-1], bin_masses(edges, 1))
+
+
 @pytest.mark.parametrize("epsilon", [3.0, math.log(3), 0.2])
 def test_integer_noise_has_the_exact_mass_function_at_small_scales(dp, epsilon):
     base = 2**60 + 1

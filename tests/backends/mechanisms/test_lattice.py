@@ -35,6 +35,7 @@ def as_drawn(steps):
 def test_a_double_moves_to_the_nearest_double_of_the_exact_sum(value, steps, exponent):
     (moved,) = lattice.move_floats(np.array([value]), as_drawn(steps), exponent)
     # Compared by bits: a negative zero would tell the input's sign.
+    assert moved.hex() == lattice.move_float(value, steps, exponent).hex()
     assert moved.hex() == float(exact_sum(value, steps, exponent)).hex()
 
 
@@ -52,6 +53,7 @@ def test_an_integer_moves_to_the_nearest_int64_of_the_exact_sum(value, steps, ex
     moved = lattice.move_ints(np.array([value]), as_drawn(steps), exponent)
     nearest = math.floor(exact_sum(value, steps, exponent) + Fraction(1, 2))
     assert moved.dtype == np.int64
+    assert moved.tolist() == [lattice.move_int(value, steps, exponent)]
     assert moved.tolist() == [min(max(nearest, -(2**63)), 2**63 - 1)]
 
 
