@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,26 +105,20 @@ def steps_of(part: Part, adjacency: Adjacency) -> list[Step]:
     """The loss on removing a record and on adding one, or one step where they are the same."""
     noise, rate = part.noise, part.rate
     directions = [_Direction.REMOVE] if rate == 1 else [_Direction.REMOVE, _Direction.ADD]
-    seconds = 2e-6 if rate == 1 else 6e-6
     match noise:
-        case events.Gaussian() | events.Laplace():
-            scale = noise.noise_multiplier
-            is_gaussian = isinstance(noise, events.Gaussian)
-            kind = mechanisms.GaussianPrivacyLoss if is_gaussian else mechanisms.LaplacePrivacyLoss
-            if rate < 1 and adjacency is Adjacency.REPLACE_ONE:
-                # The two records pull opposite ways from the sample that holds neither.
-                scale, directions, seconds = 2 * scale, [_Direction.REPLACE], 2 * seconds
-            return [
-                _Continuous(kind(scale, sampling_prob=rate, adjacency_type=direction), seconds)
-                for direction in directions
-            ]
+        case events.Gaussian() if rate < 1 and adjacency is Adjacency.REPLACE_ONE:
+            # The two records pull opposite ways from the sample that holds neither.
+            loss = mechanisms.GaussianPrivacyLoss(
+                2 * noise.noise_multiplier, sampling_prob=rate, adjacency_type=_Direction.REPLACE
+            )
+            return [_Continuous(loss, 1.2e-5)]
+        case events.Gaussian():
+            return _mixture(noise.noise_multiplier, [0.0, 1.0], [1 - rate, rate])[: len(directions)]
+        case events.Laplace():
+            laplace = partial(mechanisms.LaplacePrivacyLoss, noise.noise_multiplier, 1, rate)
+            return [_Continuous(laplace(direction), 6e-6) for direction in directions]
         case events.MixtureOfGaussians():
-            shape = noise.standard_deviation, noise.sensitivities, noise.probabilities
-            seconds = 2e-6 + 2e-7 * sum(chance > 0 for chance in noise.probabilities)
-            return [
-                _Continuous(_MixtureLoss(*shape, adjacency_type=direction), seconds)
-                for direction in (_Direction.REMOVE, _Direction.ADD)
-            ]
+            return _mixture(noise.standard_deviation, noise.sensitivities, noise.probabilities)
         case events.DiscreteLaplace():
             return _discrete_laplace(noise, rate)[: len(directions)]
         case _:
@@ -130,6 +126,14 @@ def steps_of(part: Part, adjacency: Adjacency) -> list[Step]:
             others = noise.num_buckets - 2 if isinstance(noise, events.RandomizedResponse) else 0
             odds = np.array([1, others * math.exp(-epsilon), math.exp(-epsilon)])
             return [_Atoms(np.array([epsilon, 0, -epsilon]), odds / odds.sum())]
+
+
+def _mixture(deviation: float, shifts: Sequence[float], chances: Sequence[float]) -> list[Step]:
+    seconds = 2e-6 + 2e-7 * sum(chance > 0 for chance in chances)
+    return [
+        _Continuous(_MixtureLoss(deviation, shifts, chances, adjacency_type=direction), seconds)
+        for direction in (_Direction.REMOVE, _Direction.ADD)
+    ]
 
 
 def _discrete_laplace(noise: events.DiscreteLaplace, rate: float) -> list[Step]:

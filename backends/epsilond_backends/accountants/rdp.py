@@ -32,4 +32,4 @@ class RdpAccountant(PartsAccountant):
 def _curve(parts: Parts, question: Question) -> RenyiCurve:
     from epsilond_backends.accountants.renyi_curve import RenyiCurve
 
-    return RenyiCurve(parts, tuple(question.orders))
+    return RenyiCurve(parts, tuple(map(float, question.orders)))

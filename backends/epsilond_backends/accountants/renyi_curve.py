@@ -42,7 +42,11 @@ class RenyiCurve:
         return self._best(renyi.compute_epsilon, delta)
 
     def delta(self, epsilon: float) -> Bound:
-        return self._best(renyi.compute_delta, epsilon)
+        def convert(orders: Orders, divergences: Floats, epsilon: float) -> Any:
+            # It forms 1 - e^-divergence, and multiplies divergence - epsilon by the order.
+            return renyi.compute_delta(orders, divergences + 4 * _ULP * (1 + epsilon), epsilon)
+
+        return self._best(convert, epsilon)
 
     def _best(self, convert: Callable[..., tuple[float, float]], given: float) -> Bound:
         def best_of(orders: Orders) -> tuple[float, float]:
@@ -79,7 +83,7 @@ class RenyiCurve:
         )
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=128)
 def _divergences(part: Part, orders: Orders) -> Floats:
     """An upper bound on one run's divergence at each order. It is never zero or NaN."""
     alpha = np.array(orders)

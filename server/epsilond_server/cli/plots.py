@@ -38,7 +38,7 @@ def draw(curves: Explanation, title: str, point: tuple[float, float]) -> Figure:
 
 
 def _by_delta(panel: Axes, curve: PrivacyCurve, epsilon: float, delta: float) -> None:
-    panel.set(title="Every guarantee that holds", xlabel="delta", xscale="log")
+    panel.set(title="Epsilon at each delta", xlabel="delta", xscale="log")
     if delta > 0 and math.isfinite(epsilon):
         label = f"epsilon {rounded(epsilon)} at delta {delta:.3g}"
         panel.plot([delta], [epsilon], "o", color=_ANSWER, label=label, zorder=3, clip_on=False)

@@ -22,8 +22,10 @@ from epsilond_server.workers.clock import job_clock
 
 _PR_SET_PDEATHSIG = 1
 _NICENESS = 10
-# An allocator seldom gives back all that a large job took, and a fresh process holds nothing.
+_USUAL_IDLE_BYTES = 128 * 2**20
 _MOST_IDLE_BYTES = 200 * 2**20
+
+_libc = ctypes.CDLL(None)
 
 
 class _JobLog(logging.Handler):
@@ -52,7 +54,7 @@ def main(socket_fd: int, memory_bytes: int, preload: list[str]) -> None:
         job_clock.deadline = time.monotonic() + seconds
         reply = _run(call, memory_bytes)
         # An interrupted import or update leaves the process in no state to trust.
-        retire = reply.retire or job_clock.cut_short or _resident_bytes() > _MOST_IDLE_BYTES
+        retire = reply.retire or job_clock.cut_short or _is_bloated()
         reply = reply._replace(log=tuple(log.lines), cut_short=job_clock.cut_short, retire=retire)
         log.lines.clear()
         channel.sendall(framed(pickle.dumps(reply)))
@@ -77,7 +79,7 @@ def _run(call: bytes, memory_bytes: int) -> Reply:
 def _end_with_server() -> None:
     # The kernel's signal also ends a job that never lets go of the interpreter's lock.
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
@@ -99,6 +101,13 @@ def _confine(memory_bytes: int) -> None:
         # If the machine runs out first, it should lose a worker and keep the server.
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _is_bloated() -> bool:
+    """Whether the process holds much memory even after handing back what it can."""
+    if _resident_bytes() > _USUAL_IDLE_BYTES and hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+    return _resident_bytes() > _MOST_IDLE_BYTES
 
 
 def _resident_bytes() -> int:

@@ -91,7 +91,7 @@ class _Guarantees:
             middles = [
                 (epsilons[left] + epsilons[right]) / 2
                 for left, right in itertools.pairwise(near)
-                if abs(caps[left] - caps[right]) > 0.01 * caps[best]
+                if abs(caps[left] - caps[right]) > 0.004 * caps[best]
                 and epsilons[right] - epsilons[left] > 1e-3
             ]
             if not middles:

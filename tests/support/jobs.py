@@ -1,0 +1,34 @@
+"""Functions for workers to run."""
+
+import logging
+import os
+import time
+from pathlib import Path
+
+from epsilond_server.workers.clock import OutOfTime, job_clock
+
+
+def spin(marker):
+    """Writes its pid, and then never lets go of the interpreter's lock."""
+    Path(f"{marker}.new").write_text(str(os.getpid()))
+    os.rename(f"{marker}.new", marker)
+    sum(range(10**15))
+
+
+def chatter():
+    print("x" * 100)
+    os.write(1, b"\0" * 100)
+    logging.getLogger("plugin").warning("take note")
+    return "the result"
+
+
+def fail(error):
+    raise error
+
+
+def give_up_on_part():
+    try:
+        with job_clock.share(1, 0.01):
+            time.sleep(60)
+    except OutOfTime:
+        return os.getpid()
