@@ -99,6 +99,12 @@ def test_explain_adds_the_three_curves(cli):
     assert "True positives" in cli("epsilon", *FULL_BATCHES, "--explain").stdout
 
 
+@pytest.mark.parametrize(("delta", "end"), [(1e-20, 0), (0.05, -1)])
+def test_the_curve_reaches_an_answer_outside_the_usual_deltas(cli, delta, end):
+    found = answer(cli("epsilon", "--event", GAUSSIAN, "--delta", delta, "--explain", "--json"))
+    assert found["privacy_curve"]["points"][end]["epsilon"] == found["epsilon"]
+
+
 @pytest.mark.parametrize(
     ("what", "label"),
     [

@@ -76,7 +76,7 @@ class LossGrid:
                     self._compose([pair[direction % len(pair)] for pair in gridded], grid)
                     for direction in range(max(map(len, gridded)))
                 ]
-        except (ArithmeticError, TypeError, ValueError) as error:
+        except (ArithmeticError, ValueError) as error:
             raise _too_large("has losses too extreme") from error
 
     def _fit(self, steps: list[list[Step]]) -> tuple[float, list[list[Masses]]]:

@@ -7,15 +7,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from dp_accounting.pld import pld_pmf
 from dp_accounting.pld import privacy_loss_mechanism as mechanisms
 from numpy.typing import NDArray
+from scipy import special
 
 from epsilond import events
 from epsilond.events import Adjacency
 from epsilond_backends.accountants.parts import Part, pure_epsilon
 
 _Direction = mechanisms.AdjacencyType
+_TAIL_MASS = 1e-22
 
 
 class Masses(NamedTuple):
@@ -52,13 +53,24 @@ class _Continuous(Step):
         # A mixture holds several numbers for each point and component.
         blocks = np.array_split(epsilons, 1 + len(epsilons) // 4096)
         deltas = np.concatenate([self._loss.get_delta_for_epsilon(block) for block in blocks])
-        connect = pld_pmf.create_pmf_pessimistic_connect_dots_fixed_gap
-        dense = connect(grid, first, last, deltas).to_dense_pmf()
-        return Masses(first, dense._probs, float(deltas.min()))
+        # Against e^epsilon the curve bends at each loss, by that loss's mass (Doroshenko et al.,
+        # 2022). dp-accounting's own version goes through a dict, which is slow and large.
+        drops = -np.diff(np.maximum.accumulate(deltas[::-1])[::-1])
+        into = np.concatenate([[1 - deltas.max()], drops / -math.expm1(-grid)])
+        out_of = np.concatenate([drops / math.expm1(grid), [0.0]])
+        return Masses(first, np.maximum(into - out_of, 0), float(deltas[-1]))
 
 
 class _MixtureLoss(mechanisms.MixtureGaussianPrivacyLoss):  # type: ignore[misc]
-    """Inverts the loss for all points at once. dp-accounting bisects for each, in Python."""
+    """Replaces two bisections: one that runs in Python for each point, and one that can hang."""
+
+    def connect_dots_bounds(self) -> Any:
+        # Any ends are sound, since the mass past the top one counts as an infinite loss.
+        reach = top = -special.ndtri(_TAIL_MASS) * self._standard_deviation
+        if self.adjacency_type is _Direction.REMOVE:
+            tails = special.ndtri(np.minimum(_TAIL_MASS / self.sampling_probs, 1))
+            top = np.max(self.sensitivities - tails * self._standard_deviation)
+        return mechanisms.ConnectDotsBounds(self.privacy_loss(-top), self.privacy_loss(reach))
 
     def inverse_privacy_losses(self, losses: NDArray[np.float64]) -> NDArray[np.float64]:
         sign = 1 if self.adjacency_type is _Direction.REMOVE else -1

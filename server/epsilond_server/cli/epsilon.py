@@ -101,7 +101,7 @@ def epsilon(
         if run and neighbours is Adjacency.ADD_OR_REMOVE_ONE and not orders:
             curves = explaining.of_run(dp, run, point[1], accountant=accountant)
         else:
-            curves = explaining.of_event(dp, event, **how)
+            curves = explaining.of_event(dp, event, point[1], **how)
 
     lines = [text, _source(answer, adjacency), *([describe(run)] if run else [])]
     title = describe(run) if run else f"The event, under {adjacency} adjacency"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from epsilond import Client
 from epsilond.events import Event
@@ -34,14 +35,21 @@ class Explaining:
     tables: bool
     picture: Path | None
 
-    def of_event(self, dp: Client, event: Event, **how: Any) -> Explanation | None:
+    def of_event(self, dp: Client, event: Event, delta: float, **how: Any) -> Explanation | None:
         if not (self.tables or self.picture):
             return None
-        privacy = dp.accounting.privacy_curve(event, **how)
+        points = list(dp.accounting.privacy_curve(event, **how).points)
+        # Carry the curve on to the answer, if that lies past an end.
+        end = min(max(delta, points[0].delta), points[-1].delta)
+        if 0 < delta != end:
+            between = {float(f"{value:.2g}") for value in np.geomspace(end, delta, 8)[1:-1]}
+            more = sorted((between | {delta}) - {end})
+            points += dp.accounting.privacy_curve(event, deltas=more, **how).points
+        privacy = PrivacyCurve(points=sorted(points, key=lambda point: point.delta))
         return Explanation(privacy, dp.accounting.attack_curve(event, **how))
 
     def of_run(self, dp: Client, run: Run, delta: float, **how: Any) -> Explanation | None:
-        curves = self.of_event(dp, run.question.event, **how)
+        curves = self.of_event(dp, run.question.event, delta, **how)
         if curves is None:
             return None
         training = dp.accounting.training_curve(**asdict(run), delta=delta, **how)
@@ -120,7 +128,7 @@ def _check_picture(path: Path) -> None:
 def _print_tables(curves: Explanation) -> None:
     tables: dict[tuple[str, str], list[tuple[str, str]]] = {
         ("Delta", "Epsilon"): [
-            (f"{point.delta:.0e}", rounded(point.epsilon)) for point in curves.privacy_curve.points
+            (f"{point.delta:g}", rounded(point.epsilon)) for point in curves.privacy_curve.points
         ]
     }
     if curves.training_curve:

@@ -63,7 +63,7 @@ def _epsilons(panel: Axes, across: Sequence[float], points: Sequence[EpsilonResu
         note = "epsilon is infinite where\nthere is no line"
         panel.text(0.5, 0.5, note, transform=panel.transAxes, ha="center", color=_ANSWER)
     panel.set_ylabel("epsilon")
-    panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
+    panel.set_ylim(0, 1.2 * panel.get_ylim()[1])
 
 
 def _attack(panel: Axes, curve: AttackCurve) -> None:

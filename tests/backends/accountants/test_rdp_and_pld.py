@@ -229,6 +229,11 @@ def test_pld_refuses_losses_that_no_allowed_grid_holds(event, options):
         epsilon(PLD, event, 1e-5, options=options)
 
 
+@pytest.mark.parametrize("noise", [1e9, 1e14, 1e300])
+def test_pld_answers_for_overwhelming_noise(noise):
+    assert epsilon(PLD, run(noise, 0.1, 10), 1e-5) == 0
+
+
 def test_pld_is_tighter_on_a_finer_grid():
     event = run(20, 0.001, 1000)
     assert epsilon(PLD, event, 1e-6, options={"grid": "1e-6"}) < 0.8 * epsilon(PLD, event, 1e-6)

@@ -103,7 +103,7 @@ def test_an_unsupported_event_is_refused_with_the_accountants_that_take_it(dp):
 
 def test_an_event_that_needs_the_other_adjacency_says_so(dp):
     response = events.RandomizedResponse(noise_parameter=0.5, num_buckets=2)
-    with pytest.raises(errors.Unsupported, match="adjacency: .*replace_one"):
+    with pytest.raises(errors.Unsupported, match=r"adjacency: .*replace_one"):
         dp.accounting.epsilon(response, delta=1e-5)
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 
 from epsilond import events
-from epsilond.errors import LimitExceeded
+from epsilond.errors import EpsilondError, LimitExceeded
 from epsilond.values.accounting import EpsilonResult
 from epsilond_backends.accountants.interface import Question
 from epsilond_server.use_cases.accounting.panel import Enough, Panel, is_tight
@@ -52,7 +52,12 @@ def price_run(panel: Panel, run: Run, delta: float, enough: Enough = is_tight) -
                 raise
         if direct and (not has_fallback or enough(direct.lower_bound or 0.0, direct.epsilon)):
             return RunCost(direct)
-    derived = _by_group_privacy(others, example, run.group_size, delta)
+    try:
+        derived = _by_group_privacy(others, example, run.group_size, delta)
+    except EpsilondError:
+        if direct is None:
+            raise
+        return RunCost(direct)
     if direct and not (direct.lower_bound or 0.0) <= derived.epsilon < direct.epsilon:
         return RunCost(direct)
     return RunCost(derived, by_group_privacy=True)
