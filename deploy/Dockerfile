@@ -1,0 +1,41 @@
+# From the top of the checkout:  docker build --file deploy/Dockerfile --tag NAME .
+
+# Any Debian or Ubuntu image whose python3 package is version 3.11 or later.
+ARG BASE=docker.io/library/debian:bookworm-slim
+
+FROM ${BASE} AS python
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+        ca-certificates python3 \
+    && apt-get clean \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM python AS build
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends python3-pip
+COPY . /source
+ARG EXTRAS=server,tracing
+# Requirements to add, such as plugins.
+ARG PLUGINS=
+# The optional secrets are for a private index or a TLS proxy, and stay out of the image.
+RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
+    --mount=type=secret,id=pip-ca,target=/run/pip-ca.pem \
+    if [ -s /run/pip-ca.pem ]; then export PIP_CERT=/run/pip-ca.pem; fi \
+    && python3 -m venv --without-pip /opt/epsilond \
+    && python3 -m pip --python /opt/epsilond/bin/python install --no-cache-dir --no-compile \
+        "/source[${EXTRAS}]" ${PLUGINS}
+# Python cannot cache bytecode on a read-only root. Bytecode that is checked against file times
+# would go stale in a builder that resets them.
+RUN python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/epsilond/lib
+
+FROM python
+LABEL org.opencontainers.image.title="epsilond" \
+      org.opencontainers.image.description="Differential privacy over gRPC" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /opt/epsilond /opt/epsilond
+# A ledger file would die with its container, and the next one would hand out fresh budget.
+ENV PATH=/opt/epsilond/bin:/usr/bin:/bin EPSILOND_LEDGER=none
+# A number, because Kubernetes cannot check runAsNonRoot against a name.
+USER 65532:65532
+ENTRYPOINT ["epsilond"]
+CMD ["serve"]

@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [job.yaml]
+components: [../../sidecar]
+images:
+  - name: registry.invalid/epsilond
+    # newName: the repository that you pushed the image to
+    newTag: 0.1.0
