@@ -1,7 +1,6 @@
 """--explain and --plot: the curves behind an epsilon."""
 
 import functools
-import importlib.util
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,12 +12,10 @@ import numpy as np
 from epsilond import Client
 from epsilond.events import Event
 from epsilond.values.curves import AttackCurve, PrivacyCurve, TrainingCurve
-from epsilond_server.cli import output
+from epsilond_server.cli import output, pictures
 from epsilond_server.cli.connecting import options
 from epsilond_server.use_cases.accounting.report import rounded
 from epsilond_server.use_cases.accounting.runs import Run
-
-_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @dataclass(frozen=True)
@@ -75,11 +72,7 @@ class Explaining:
         if curves and self.picture:
             from epsilond_server.cli import plots
 
-            try:
-                plots.draw(curves, title, point).savefig(self.picture)
-            except OSError as error:
-                raise click.FileError(str(self.picture), error.strerror) from None
-            output.note(f"Drew {output.printable(self.picture)}")
+            pictures.save(plots.draw(curves, title, point), self.picture)
 
 
 def describe(run: Run) -> str:
@@ -95,8 +88,6 @@ def explaining_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_explaining(explain: bool, plot: Path | None, **arguments: Any) -> None:
-        if plot is not None:
-            _check_picture(plot)
         command(explaining=Explaining(explain, plot), **arguments)
 
     return options(
@@ -105,24 +96,8 @@ def explaining_options(command: Callable[..., None]) -> Callable[..., None]:
             is_flag=True,
             help="Also list epsilon by delta and by steps, and the best attacker's success.",
         ),
-        click.option(
-            "--plot",
-            type=click.Path(dir_okay=False, writable=True, path_type=Path),
-            help="Draw those curves in a .png, .svg or .pdf file.",
-        ),
+        pictures.plot_option("those curves"),
     )(with_explaining)
-
-
-def _check_picture(path: Path) -> None:
-    if path.suffix.lower() not in _PICTURE_SUFFIXES:
-        raise click.BadParameter(f"must end in {', '.join(_PICTURE_SUFFIXES)}", param_hint="--plot")
-    if not path.parent.is_dir():
-        raise click.BadParameter("its folder does not exist", param_hint="--plot")
-    if not importlib.util.find_spec("matplotlib"):
-        raise click.ClickException(
-            "--plot needs the `plot` extra: install epsilond again with it, as in "
-            "pip install '.[server,plot]' in a checkout"
-        )
 
 
 def _print_tables(curves: Explanation) -> None:
