@@ -68,8 +68,9 @@ class BoundedLaplaceBackend(MechanismBackend):
         l0, shift = mechanism.l0_sensitivity, math.ceil(linf)
         uncut = TwoSidedGeometric(check_scale(l0 * shift / precise.allowance(epsilon)))
         # Only the last `shift` values at one end give a neighbour away. All else costs epsilon.
-        per_position = precise.deflate(precise.real(precise.allowance(delta) / l0))
-        bound = shift + max(uncut.quantile(per_position), 1) - 1
+        # At most a quarter is cut from each end, so that sampling seldom has to draw again.
+        per_position = min(precise.allowance(delta) / l0, Fraction(1, 4))
+        bound = shift + uncut.quantile(precise.deflate(precise.real(per_position))) - 1
         max_error = mechanism.options.get("max_error", str(2**61))
         if not max_error.isdecimal() or bound > min(int(max_error), 2**61):
             message = f"max_error must be a whole number from {bound} to 2^61 for this guarantee"

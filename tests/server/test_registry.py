@@ -5,6 +5,7 @@ import pytest
 
 from epsilond import Client, Laplace, Mechanism, errors, events
 from tests.support import plugins
+from tests.support.needs import ROOT
 from tests.support.statistics import assert_mass_function
 
 SENSITIVITY = {"l0_sensitivity": 1, "linf_sensitivity": 1}
@@ -29,7 +30,7 @@ class DropsValues(LaplaceBackend):
 @pytest.fixture(scope="module")
 def with_plugins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugins")
-    plugins.install_example(folder)
+    plugins.install(ROOT / "examples/plugin", into=folder)
     (folder / "faulty.py").write_text(FAULTY)
     mechanisms = {
         "absent": "no_such_module:Backend",

@@ -3,14 +3,11 @@
 import subprocess
 import sys
 
-from tests.support.needs import ROOT
 
-
-def install_example(folder):
-    """Build examples/plugin and install it into `folder`, as a separate package."""
-    options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", folder]
-    command = [sys.executable, "-m", "pip", "install", *options, ROOT / "examples/plugin"]
-    subprocess.run(command, check=True)
+def install(source, *, into):
+    """Build the package in the folder `source`, and install it into a folder of its own."""
+    options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", into]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
 
 
 def declare(folder, entry_points, package="stranger"):

@@ -82,7 +82,7 @@ def move_ints(values: IntArray, steps: Integers, exponent: int) -> IntArray:
 def add_saturating(values: IntArray, amounts: Integers) -> IntArray:
     if amounts.dtype != np.int64:
         exact = values.astype(object) + amounts.astype(object)
-        return np.clip(exact, INT64_MIN, INT64_MAX).astype(np.int64)
+        return np.asarray(np.clip(exact, INT64_MIN, INT64_MAX), np.int64)
     least = INT64_MIN - np.minimum(amounts, 0)
     most = INT64_MAX - np.maximum(amounts, 0)
     sums: IntArray = np.minimum(np.maximum(values, least), most) + amounts

@@ -24,6 +24,6 @@ class Reserve:
             except IndexError:
                 pass
         draws = self._sample(_BATCH).tolist()
-        mine = draws.pop()
+        mine: int = draws.pop()
         self._stock = (os.getpid(), draws)
         return mine

@@ -22,6 +22,15 @@ def _backend_options(_: click.Context, __: click.Parameter, pairs: list[str]) ->
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+backend_option = click.option(
+    "--option",
+    "options",
+    multiple=True,
+    callback=_backend_options,
+    metavar="NAME=VALUE",
+    help="A setting of the backend's own.",
+)
+
 _FIELDS = (
     "backend", "epsilon", "delta", "rho",
     "l0_sensitivity", "linf_sensitivity", "l2_sensitivity", "options",
@@ -69,12 +78,5 @@ def mechanism_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="NUMBER",
             help="How far one person can move the whole vector, for Gaussian noise.",
         ),
-        click.option(
-            "--option",
-            "options",
-            multiple=True,
-            callback=_backend_options,
-            metavar="NAME=VALUE",
-            help="A setting of the backend's own.",
-        ),
+        backend_option,
     )(with_mechanism)

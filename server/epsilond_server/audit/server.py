@@ -1,0 +1,98 @@
+"""Audits a server through its public calls alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from epsilond import Client, Mechanism, events
+from epsilond.values import checks
+from epsilond.values.arrays import Vector
+from epsilond_server.audit import rates
+from epsilond_server.audit.attack import Attack, best_attack
+from epsilond_server.audit.observing import Observations, Person, observe
+
+# A zCDP claim is compared at a delta large enough for a million trials to see past.
+_DELTA_FOR_RHO = 0.01
+_KEYS_PER_CALL = 250_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    mechanism: Mechanism
+    integer: bool
+    trials: int
+    alpha: float
+    threshold_delta: float | None = None
+    budget: str | None = None
+    windows: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self,
+            trials=checks.integer(100, 10_000_000),
+            alpha=checks.open_probability,
+            threshold_delta=checks.optional(checks.open_probability),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    claimed_epsilon: float
+    delta: float
+    attack: Attack
+    claimed_threshold_delta: float | None
+    threshold_delta_lower_bound: float | None
+    alpha: float
+
+    @property
+    def violated(self) -> bool:
+        return self.attack.epsilon_lower_bound > self.claimed_epsilon or (
+            (self.threshold_delta_lower_bound or 0) > (self.claimed_threshold_delta or 0)
+        )
+
+
+def audit(dp: Client, plan: Plan) -> tuple[Findings, Observations]:
+    """An honest server is found in violation with probability at most `plan.alpha`."""
+    mechanism = plan.mechanism
+    person = Person.allowed_by(mechanism, integer=plan.integer)
+    add = dp.noise.add_ints if plan.integer else dp.noise.add_floats
+
+    def add_noise(values: Vector) -> Vector:
+        return add(values, mechanism, budget=plan.budget, windows=plan.windows).values
+
+    seen = observe(add_noise, person, integer=plan.integer, trials=plan.trials)
+    epsilon, delta = mechanism.epsilon, mechanism.delta or 0.0
+    if epsilon is None:
+        delta = _DELTA_FOR_RHO
+        epsilon = dp.accounting.epsilon(events.Zcdp(mechanism.rho or 0), delta=delta).epsilon
+    alpha = plan.alpha if plan.threshold_delta is None else plan.alpha / 2
+    findings = Findings(
+        claimed_epsilon=epsilon,
+        delta=delta,
+        attack=best_attack(seen, delta=delta, alpha=alpha),
+        claimed_threshold_delta=plan.threshold_delta,
+        threshold_delta_lower_bound=_threshold_delta(dp, plan, person, alpha),
+        alpha=plan.alpha,
+    )
+    return findings, seen
+
+
+def _threshold_delta(dp: Client, plan: Plan, person: Person, alpha: float) -> float | None:
+    """A lower bound on the chance that a histogram shows any of the person's own keys."""
+    if plan.threshold_delta is None:
+        return None
+    passed = 0
+    for start in range(0, plan.trials, _KEYS_PER_CALL):
+        count = min(_KEYS_PER_CALL, plan.trials - start)
+        histogram = dp.noise.release_histogram(
+            map(str, range(count)),
+            np.full(count, person.amount),
+            plan.mechanism,
+            threshold_delta=plan.threshold_delta,
+            integer=plan.integer,
+            budget=plan.budget,
+            windows=plan.windows,
+        )
+        passed += len(histogram.keys)
+    return rates.any_of(person.positions, float(rates.at_least(passed, plan.trials, alpha)))

@@ -1,0 +1,165 @@
+"""The contract of a ledger: it stores what it is given, and lets one writer decide at a time."""
+
+import contextlib
+import functools
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+
+from epsilond.errors import BudgetExhausted
+from epsilond.values.budgets import Amount, Charge, ChargePart
+from epsilond_backends.ledgers.interface import Claim, Entry, Ledger, Standing, Tally, Terms
+from epsilond_server.conformance.check import Check, require
+
+_RACERS = 8
+_ROOM = 12
+# More digits than a double or a default decimal context keeps.
+_AMOUNT = Amount(epsilon=Decimal("0." + "1234567890" * 4), delta=Decimal("1e-300"))
+_AWKWARD_TEXT = "x'); DROP TABLE charges; -- %s :name ? é"
+
+
+class _Budget:
+    """A fresh budget, as two servers would see it."""
+
+    def __init__(self, first: Ledger, second: Ledger) -> None:
+        self.ledgers = (first, second)
+        self.name = f"conformance-{uuid.uuid4()}"
+        self.terms = Terms(
+            name=self.name,
+            unit=_AWKWARD_TEXT,
+            allowance=_AMOUNT,
+            conversion_delta=None,
+            per_window=True,
+        )
+        require(first.create(self.terms), "a new name is said to be taken")
+
+    def read(self, request_id: str | None = None, windows: Sequence[str] | None = None) -> Standing:
+        standing = self.ledgers[1].read(self.name, request_id=request_id, windows=windows)
+        assert standing is not None, "a budget that one server made is missing for another"
+        return standing
+
+    def charge(
+        self, request_id: str, *, server: int = 0, keep: timedelta = timedelta(hours=1)
+    ) -> Entry | None:
+        """What was stored, unless the id was already used or the budget is full."""
+        decisions: list[Entry | None] = []
+
+        def decide(standing: Standing) -> Entry | None:
+            count = standing.tally.charge_count if standing.tally else 0
+            # A pause between the check and the write lets in any rival who is not locked out.
+            time.sleep(0.003)
+            if count >= _ROOM and not standing.claim:
+                raise BudgetExhausted("full")
+            decisions.append(None if standing.claim else _entry(standing, request_id, count, keep))
+            return decisions[-1]
+
+        seen = self.read(request_id, [_AWKWARD_TEXT])
+        try:
+            self.ledgers[server].append(seen, request_id, [_AWKWARD_TEXT], decide)
+        except BudgetExhausted:
+            return None
+        return decisions[-1]
+
+    def race(self, request_ids: Sequence[str]) -> list[Entry]:
+        with ThreadPoolExecutor(_RACERS) as pool:
+            racers = [pool.submit(self.charge, i, server=n % 2) for n, i in enumerate(request_ids)]
+        return [entry for racer in racers if (entry := racer.result())]
+
+    def history(self) -> list[Charge]:
+        return list(self.ledgers[1].charges(self.name, after=0, limit=1000))
+
+
+def _entry(standing: Standing, request_id: str, count: int, keep: timedelta) -> Entry:
+    now = standing.now().replace(microsecond=0)
+    charge = Charge(
+        sequence=count + 1,
+        request_id=request_id,
+        caller=_AWKWARD_TEXT,
+        operation="conformance",
+        parameters=_AWKWARD_TEXT,
+        windows=(_AWKWARD_TEXT,),
+        parts=(ChargePart(mechanism="laplace", epsilon=_AMOUNT.epsilon, delta=_AMOUNT.delta),),
+        amount=_AMOUNT,
+        charged_at=now,
+    )
+    total = replace(_AMOUNT, delta=Decimal(count + 1).scaleb(-300))
+    return Entry(
+        charge=charge,
+        fingerprint=f"{count:064x}",
+        tally=Tally(charge_count=count + 1, window_count=1, spent=total),
+        windows={_AWKWARD_TEXT: total},
+        answer=bytes(range(256)) + uuid.uuid4().bytes,
+        answer_expires_at=now + keep,
+    )
+
+
+def checks(open_ledger: Callable[[], Ledger]) -> list[Check]:
+    def run(test: Callable[[_Budget], None]) -> None:
+        with contextlib.closing(open_ledger()) as one, contextlib.closing(open_ledger()) as two:
+            test(_Budget(one, two))
+
+    tests = [_budgets, _charges, _replay, _expiry, _race_for_a_budget, _race_for_an_id]
+    return [
+        Check(t.__name__.strip("_").replace("_", " "), functools.partial(run, t)) for t in tests
+    ]
+
+
+def _budgets(budget: _Budget) -> None:
+    other = budget.ledgers[1]
+    require(not other.create(replace(budget.terms, unit="other")), "a name can be taken twice")
+    require(budget.read().terms == budget.terms, "a budget's terms do not come back exactly")
+    require(budget.terms in [one.terms for one in other.read_all()], "a budget is not listed")
+    require(other.read(budget.name.upper()) is None, "names that differ in case are confused")
+
+
+def _charges(budget: _Budget) -> None:
+    entries = [entry for n in range(_ROOM + 1) if (entry := budget.charge(str(n), server=n % 2))]
+    charges = [entry.charge for entry in entries]
+    require(len(entries) == _ROOM, "`decide` is not shown the latest tally")
+    require(budget.history() == charges, "the charges do not come back exactly, in order")
+    page = list(budget.ledgers[0].charges(budget.name, after=2, limit=3))
+    require(page == charges[2:5], "a page of charges is wrong")
+    standing = budget.read(str(_ROOM))
+    require(standing.claim is None, "a refused charge left its request id behind")
+    require(standing.tally == entries[-1].tally, "the tally does not come back exactly")
+    require(standing.windows == entries[-1].windows, "window totals do not come back exactly")
+
+
+def _replay(budget: _Budget) -> None:
+    entry = budget.charge(_AWKWARD_TEXT)
+    assert entry is not None, "an unused request id is said to be used"
+    claim = Claim(caller=entry.charge.caller, fingerprint=entry.fingerprint)
+    require(budget.read(_AWKWARD_TEXT).claim == claim, "a used request id is not reported")
+    require(budget.charge(_AWKWARD_TEXT, server=1) is None, "a request id is charged twice")
+    stored = budget.ledgers[1].answer(budget.name, _AWKWARD_TEXT)
+    require(stored == entry.answer, "the stored answer does not come back exactly")
+    elsewhere = _Budget(*budget.ledgers).read(_AWKWARD_TEXT)
+    require(elsewhere.claim is None, "a request id leaks from one budget to another")
+
+
+def _expiry(budget: _Budget) -> None:
+    ledger = budget.ledgers[1]
+    budget.charge("old", keep=timedelta(seconds=-5))
+    budget.charge("new")
+    require(ledger.answer(budget.name, "old") is None, "an expired answer is still given out")
+    require(ledger.delete_expired_answers() > 0, "an expired answer is not deleted")
+    require(ledger.answer(budget.name, "new"), "an answer is deleted before it expires")
+    require(budget.read("old").claim and len(budget.history()) == 2, "a charge expires")
+
+
+def _race_for_a_budget(budget: _Budget) -> None:
+    granted = budget.race([str(n) for n in range(3 * _ROOM)])
+    require(len(granted) == _ROOM, f"{len(granted)} racers were granted where {_ROOM} fit")
+    in_order = sorted((entry.charge for entry in granted), key=lambda charge: charge.sequence)
+    require(budget.history() == in_order, "a charge that was granted in a race is not recorded")
+
+
+def _race_for_an_id(budget: _Budget) -> None:
+    granted = budget.race(["same"] * _RACERS)
+    require(len(granted) == 1, f"{len(granted)} racers were granted one request id")
+    stored = budget.ledgers[0].answer(budget.name, "same")
+    require(stored == granted[0].answer, "the stored answer is not the winner's")

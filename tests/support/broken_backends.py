@@ -1,0 +1,98 @@
+"""Backends with one classic privacy bug each, which the checks must catch."""
+
+import math
+import threading
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from epsilond import events
+from epsilond_backends.accountants.tight import TightAccountant
+from epsilond_backends.ledgers.sqlite import SqliteLedger
+from epsilond_backends.mechanisms.grid import GridNoise
+from epsilond_backends.mechanisms.laplace import (
+    LaplaceBackend,
+    TwoSidedGeometric,
+    pure_parameters,
+)
+
+
+class TextbookLaplace(LaplaceBackend):
+    def calibrate(self, mechanism):
+        noise = super().calibrate(mechanism)
+        scale = noise.describe().scale
+        noise.add_floats = lambda x: x + np.random.default_rng().laplace(0, scale, len(x))
+        return noise
+
+
+class ScaleTooSmall(LaplaceBackend):
+    """It describes its noise truthfully, so only a privacy test can tell."""
+
+    def calibrate(self, mechanism):
+        epsilon, _ = pure_parameters(mechanism)
+        return super().calibrate(replace(mechanism, epsilon=epsilon / 0.9))
+
+
+class KeepsNegativeZero(TwoSidedGeometric):
+    def sample(self, count):
+        random = np.random.default_rng()
+        magnitudes = random.geometric(-math.expm1(-1 / self.scale), count) - 1
+        return magnitudes * random.choice([-1, 1], count)
+
+
+class ZeroTwice(LaplaceBackend):
+    def calibrate(self, mechanism):
+        epsilon, linf = pure_parameters(mechanism)
+        l0 = mechanism.l0_sensitivity
+        return GridNoise(
+            KeepsNegativeZero(l0 * math.ceil(linf) / Fraction(epsilon)),
+            exponent=0,
+            l0_sensitivity=l0,
+            linf_sensitivity=linf,
+            event=events.EpsilonDelta(epsilon=epsilon, delta=0),
+            integers_only=True,
+        )
+
+
+class IgnoresL0(LaplaceBackend):
+    def calibrate(self, mechanism):
+        return super().calibrate(replace(mechanism, l0_sensitivity=1))
+
+
+class RealThresholdForIntegers(LaplaceBackend):
+    def calibrate(self, mechanism):
+        noise = super().calibrate(mechanism)
+        threshold, inverse = noise.threshold, noise.delta_for_threshold
+        noise.threshold = lambda delta, integer: (math.ceil if integer else float)(
+            threshold(delta, integer=False)
+        )
+        noise.delta_for_threshold = lambda given, integer: inverse(float(given), integer=False)
+        return noise
+
+
+class DropsRepeatCount(TightAccountant):
+    def epsilon(self, question, delta):
+        if isinstance(question.event, events.Repeated):
+            question = replace(question, event=question.event.event)
+        return super().epsilon(question, delta)
+
+
+class ChecksBeforeLocking(SqliteLedger):
+    """Its writes are atomic and in order. Only the decision is made too early."""
+
+    _lock = threading.Lock()
+
+    def append(self, seen, request_id, windows, decide):
+        if (entry := decide(seen)) is None:
+            return
+
+        def renumbered(standing):
+            count = standing.tally.charge_count + 1 if standing.tally else 1
+            charge = replace(entry.charge, sequence=count)
+            tally = replace(entry.tally, charge_count=count)
+            return None if standing.claim else replace(entry, charge=charge, tally=tally)
+
+        with self._lock:
+            latest = self.read(seen.terms.name, request_id=request_id, windows=windows)
+            super().append(latest, request_id, windows, renumbered)
