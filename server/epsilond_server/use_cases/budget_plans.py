@@ -1,0 +1,66 @@
+"""The cost of a fixed plan: releases made elsewhere, described as an event."""
+
+import decimal
+import math
+from collections.abc import Awaitable, Callable
+from decimal import Decimal
+
+from epsilond import events
+from epsilond.errors import InvalidArgument
+from epsilond.values.budgets import ChargePart, Plan, exact
+
+EpsilonAt = Callable[[Plan, float], Awaitable[tuple[float, str]]]
+"""Prices a plan at a delta under add-or-remove adjacency: the epsilon, and who found it."""
+
+_ROUND_UP = decimal.Context(prec=15, rounding=decimal.ROUND_CEILING)
+
+
+async def cost_of_plan(plan: Plan, *, in_rho: bool, epsilon_at: EpsilonAt) -> ChargePart:
+    event = plan.event
+    if isinstance(event, events.EpsilonDelta):
+        stated = {name: exact(name, getattr(event, name)) for name in ("epsilon", "delta")}
+        return ChargePart(mechanism="plan, as stated", **stated)
+    if in_rho and (rho := _own_rho(event)) is not None:
+        return ChargePart(mechanism="plan, by its own rho", rho=_bounded(rho))
+    if plan.delta is None:
+        raise InvalidArgument("is required to price this plan for this budget", field="plan.delta")
+    # The accountant must not count on more delta than is charged.
+    delta = float(plan.delta)
+    epsilon, accountant = await epsilon_at(
+        plan, math.nextafter(delta, 0) if Decimal(delta) > plan.delta else delta
+    )
+    return ChargePart(
+        mechanism=f"plan, by the {accountant} accountant",
+        epsilon=_bounded(Decimal(epsilon)),
+        delta=plan.delta,
+    )
+
+
+def _own_rho(event: events.Event) -> Decimal | None:
+    """The rho of a plan of only unsampled Gaussians and zCDP events, rounded up."""
+    total = Decimal(0)
+    with decimal.localcontext(_ROUND_UP, prec=40):
+        for node, _, runs in events.walk(event):
+            match node:
+                case _ if not runs:
+                    pass
+                case events.Composed() | events.Repeated():
+                    pass
+                case events.PoissonSampled(sampling_probability=1):
+                    pass
+                case events.Zcdp():
+                    total += runs * exact("rho", node.rho)
+                case events.Gaussian(noise_multiplier=0):
+                    total += Decimal("Infinity")
+                case events.Gaussian():
+                    top, bottom = node.noise_multiplier.as_integer_ratio()
+                    total += Decimal(runs * bottom**2) / (2 * top**2)
+                case _:
+                    return None
+    return total
+
+
+def _bounded(loss: Decimal) -> Decimal:
+    if not loss.is_finite():
+        raise InvalidArgument("has no finite cost, so no budget can pay it", field="plan")
+    return _ROUND_UP.normalize(loss)
