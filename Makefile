@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CODEGEN := .tools/codegen
 GENERATED ?= client
 
-.PHONY: setup demo test test-system lint format protos bench clean
+.PHONY: setup demo test test-system lint format protos bench soak check-image clean
 
 setup: $(VENV)/.installed
 
@@ -50,6 +50,12 @@ protos: $(CODEGEN)/bin/protoc-gen-mypy
 bench: setup
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks
+
+soak: setup
+	$(BIN)/python -m benchmarks.mixed_soak
+
+check-image: setup
+	deploy/check-image
 
 clean:
 	rm -rf $(VENV) .tools build dist
