@@ -1,0 +1,34 @@
+# Adds epsilond, with its budgets in PostgreSQL, to each workload annotated
+# `epsilond/sidecar: "true"`. The key `ledger` of the Secret `epsilond` holds the database's URL.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+components: [../sidecar]
+resources: [parts.yaml]
+
+# Replacements, because a merge patch would move epsilond ahead of a database proxy that it needs.
+replacements:
+  - source: {name: epsilond-ledger-parts, fieldPath: "spec.containers.0.env.[name=EPSILOND_LEDGER]"}
+    targets:
+      - &workloads
+        select: {annotationSelector: epsilond/sidecar=true}
+        reject: [{kind: CronJob}]
+        options: {create: true}
+        fieldPaths: ["spec.template.spec.initContainers.[name=epsilond].env.[name=EPSILOND_LEDGER]"]
+      - &cronJobs
+        select: {annotationSelector: epsilond/sidecar=true, kind: CronJob}
+        options: {create: true}
+        fieldPaths: ["spec.jobTemplate.spec.template.spec.initContainers.[name=epsilond].env.[name=EPSILOND_LEDGER]"]
+  - source: {name: epsilond-ledger-parts, fieldPath: "spec.containers.0.env.[name=EPSILOND_REQUIRE_BUDGET]"}
+    targets:
+      - <<: *workloads
+        fieldPaths: ["spec.template.spec.initContainers.[name=epsilond].env.[name=EPSILOND_REQUIRE_BUDGET]"]
+      - <<: *cronJobs
+        fieldPaths: ["spec.jobTemplate.spec.template.spec.initContainers.[name=epsilond].env.[name=EPSILOND_REQUIRE_BUDGET]"]
+
+transformers:
+  - |-
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: drop-parts}
+    patch: '{$patch: delete, apiVersion: v1, kind: Pod, metadata: {name: epsilond-ledger-parts}}'
