@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from epsilond import errors
 from epsilond_backends.accountants.interface import Bound, Question
 from epsilond_backends.accountants.tight import gaussian, pairs, steps
-from epsilond_backends.accountants.tight.goals import EpsilonGoal, Goal
+from epsilond_backends.accountants.tight.goals import Descent, EpsilonGoal, Goal
 from epsilond_backends.accountants.tight.refinement import Refinement
 from epsilond_backends.accountants.tight.rounding import SLACK, enclosing
 from epsilond_backends.accountants.tight.steps import Step
@@ -18,8 +17,6 @@ from epsilond_backends.accountants.tight.steps import Step
 
 def answer(question: Question, goal: Goal) -> Bound:
     runs = steps.flatten(question.event, question.adjacency)
-    if any(count > steps.MAX_RUNS for count in runs.values()):
-        raise errors.LimitExceeded("a step may run at most 2^53 times", field="event")
     more, less = _tamed(runs, upward=True), _tamed(runs, upward=False)
     # Infinite losses and empty cells are ordinary values here.
     with np.errstate(all="ignore"):
@@ -57,11 +54,10 @@ def _bracket(runs: Counter[Step], goal: Goal) -> tuple[float, float]:
     if others:
         return Refinement(others, (low * low, high * high), goal).bracket(upper)
 
-    starts = [high * (high / 2 + 40) * (1 + 1e-9)]
-    upper = min(upper, goal.read(partial(gaussian.log_delta, high, side=1), 1, starts, 16 * high))
-    if not low:
-        return 0.0, upper
-    return goal.read(partial(gaussian.log_delta, low, side=-1), -1, starts, 16 * high), upper
+    descent = Descent([high * (high / 2 + 40) * (1 + 1e-9)], 16 * high)
+    upper = min(upper, goal.read(partial(gaussian.log_delta, high, side=1), 1, descent))
+    lower = goal.read(partial(gaussian.log_delta, low, side=-1), -1, descent) if low else 0.0
+    return lower, upper
 
 
 def _basic_composition(runs: Counter[Step]) -> tuple[float, float, Fraction]:
@@ -69,22 +65,29 @@ def _basic_composition(runs: Counter[Step]) -> tuple[float, float, Fraction]:
 
     The sums are exact, so a guarantee that is asked for as it was given comes back unchanged.
     """
-    least = most = leak = Fraction(0)
+    leak = sum(
+        (
+            count * step.rate * step.noise.delta
+            for step, count in runs.items()
+            if isinstance(step.noise, steps.Guarantee)
+        ),
+        Fraction(0),
+    )
+    least = most = Fraction(0)
     for step, count in runs.items():
         match step.noise:
             case steps.Gaussians():
-                return math.inf, math.inf, Fraction(0)
+                return math.inf, math.inf, leak
             case steps.Laplace(epsilon):
                 bounds = np.array(enclosing(epsilon))
             case steps.Response() as noise:
-                bounds = pairs.response_epsilon(noise)
+                bounds = np.maximum(pairs.response_epsilon(noise), 0)
             case steps.Guarantee() as noise:
                 bounds = np.full(2, noise.epsilon)
-                leak += count * step.rate * noise.delta
         if step.rate < 1 and bounds[1]:
             bounds = np.maximum(pairs.sampled_loss(bounds[:, None], step.rate)[:, 0], 0)
         if bounds[1] == math.inf:
-            return 0.0, math.inf, Fraction(0)
+            return 0.0, math.inf, leak
         least += count * Fraction(bounds[0])
         most += count * Fraction(bounds[1])
     return enclosing(least)[0], enclosing(most)[1], leak

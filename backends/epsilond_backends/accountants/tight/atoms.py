@@ -35,7 +35,7 @@ class Atoms:
 
     @cached_property
     def starts(self) -> Integers:
-        return np.cumsum(self.sizes) - self.sizes
+        return self.sizes.cumsum() - self.sizes
 
     def log_escape(self, epsilon: float) -> float:
         """Bound the log of what escapes add to delta."""
@@ -50,7 +50,7 @@ class Atoms:
         losses, log_masses = self._raised
         terms = np.multiply.outer(tilts, losses) + log_masses
         tops = np.maximum.reduceat(terms, self.starts, axis=1)
-        terms -= np.repeat(tops, self.sizes, axis=1)
+        terms -= tops.repeat(self.sizes, axis=1)
         # The floor keeps exp off its slow path for results that underflow.
         sums = np.add.reduceat(np.exp(np.maximum(terms, -700)), self.starts, axis=1)
         bounds: Floats = tops + np.log(sums) + SLACK * (np.abs(tops) + 4) + 2 * UNIT * self.sizes
@@ -59,7 +59,7 @@ class Atoms:
     def cumulants(self, tilts: Floats) -> Floats:
         """As `step_cumulants`, for the sum of all losses."""
         rows = max(1, _BLOCK // len(self.losses))
-        steps = np.vstack(
+        steps = np.concatenate(
             [self.step_cumulants(tilts[row : row + rows]) for row in range(0, len(tilts), rows)]
         )
         gaussian = self.variance * tilts * (tilts + 1) / 2
@@ -88,7 +88,8 @@ def dominating(composition: Composition, cut: float) -> Atoms:
     share = np.expm1(bottom - cells.merged[1]) / np.expm1(bottom - top)
     share = np.where(share < 1, np.maximum(share, 0), 1.0)  # A single loss gives 0/0.
     share = np.minimum(share * (1 + SLACK) + TINY, 1)
-    rising, falling = cells.log_p[1] + np.log(share), cells.log_p[1] + np.log1p(-share)
+    log_p = np.minimum(cells.log_p[1], 0)
+    rising, falling = log_p + np.log(share), log_p + np.log1p(-share)
 
     # Neighbours share an end, and one atom there halves the work.
     step = -1 if composition.is_swapped else 1
@@ -97,10 +98,9 @@ def dominating(composition: Composition, cut: float) -> Atoms:
     above[shared] = np.logaddexp(above[shared], below[shared + 1])
     below[shared + 1] = -np.inf
 
-    losses = np.column_stack([lower_end, top]).ravel()
-    log_masses = np.column_stack([falling, rising]).ravel()
-    log_masses = np.where(log_masses < 0, log_masses * (1 - SLACK), log_masses) + SLACK
-    owners = np.repeat(owners, 2)
+    losses = np.array([lower_end, top]).ravel("F")
+    log_masses = np.array([falling, rising]).ravel("F") * (1 - SLACK) + SLACK
+    owners = owners.repeat(2)
     escapes = losses == np.inf
     kept = ~escapes & (losses != -np.inf) & (log_masses != -np.inf)
     return Atoms(
@@ -135,7 +135,7 @@ def dominated(composition: Composition, cut: float) -> Atoms:
 
 def _log_chance_of_any(log_masses: Floats, owners: Integers, runs: Floats, side: int) -> float:
     """Bound the log chance that some run lands on one of these masses, from `side`."""
-    top = float(np.max(log_masses, initial=-np.inf))
+    top = float(log_masses.max(initial=-np.inf))
     if top == -math.inf:
         return top
     error = side * (SLACK * (2 + abs(top)) + 2 * UNIT * (len(log_masses) + len(runs)))

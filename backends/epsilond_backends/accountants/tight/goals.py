@@ -1,15 +1,15 @@
 """The two questions, epsilon for a delta and delta for an epsilon, behind one interface."""
 
+import heapq
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 from scipy import optimize
 
-from epsilond_backends.accountants.tight import chernoff
 from epsilond_backends.accountants.tight.atoms import Atoms
 from epsilond_backends.accountants.tight.chernoff import Moments
 from epsilond_backends.accountants.tight.rounding import SLACK, Floats, enclosing
@@ -31,10 +31,28 @@ class Estimate:
     """The move along epsilon that would change the answer by about its own size."""
 
 
-class Goal(ABC):
-    worst: float
-    """The answer that holds for any event."""
+@dataclass(frozen=True)
+class Descent:
+    """Where to look for an epsilon: down from each start to `floor`, in growing strides."""
 
+    starts: Sequence[float]
+    stride: float
+    floor: float = 0.0
+
+    def __iter__(self) -> Iterator[float]:
+        paths = [self._path(start) for start in self.starts if start < math.inf]
+        yield from heapq.merge(*paths, reverse=True)
+        yield self.floor
+
+    def _path(self, epsilon: float) -> Iterator[float]:
+        stride = max(self.stride, epsilon * 1e-12)
+        while epsilon > self.floor:
+            yield epsilon
+            epsilon -= stride
+            stride *= 1.5
+
+
+class Goal(ABC):
     @abstractmethod
     def from_guarantee(self, epsilon: float, delta: Fraction) -> float:
         """An upper bound for an event that is (epsilon, delta)-DP."""
@@ -48,20 +66,18 @@ class Goal(ABC):
         """The largest epsilon at stake, given an upper bound on the answer."""
 
     @abstractmethod
-    def tilt_costs(self, atoms: Atoms, tilts: Floats, cumulants: Floats) -> Floats:
+    def tilt_costs(self, atoms: Atoms, tilts: Floats, heights: Floats) -> Floats:
         """Rank tilts by how well they suit the question."""
 
     @abstractmethod
     def estimate(self, atoms: Atoms, moments: Moments) -> Estimate: ...
 
     @abstractmethod
-    def read(self, curve: LogCurve, side: int, starts: Iterable[float], stride: float) -> float:
-        """Bound the answer from `side`. A search goes down from `starts`, at first by `stride`."""
+    def read(self, curve: LogCurve, side: int, descent: Descent) -> float:
+        """Bound the answer from above (`side` 1) or below (-1), given a curve from that side."""
 
 
 class EpsilonGoal(Goal):
-    worst = math.inf
-
     def __init__(self, delta: float) -> None:
         self.delta = delta
         self._log_delta = math.log(delta) if delta else -math.inf
@@ -77,18 +93,21 @@ class EpsilonGoal(Goal):
     def epsilon_at_most(self, upper: float) -> float:
         return upper
 
-    def tilt_costs(self, atoms: Atoms, tilts: Floats, cumulants: Floats) -> Floats:
-        left = -math.expm1(min(atoms.log_escape(math.inf) - self._log_delta, -1e-12))
-        log_budget = self._log_delta + math.log(left)
-        return (chernoff.log_deltas(tilts, cumulants, 0.0) - log_budget) / tilts
+    def tilt_costs(self, atoms: Atoms, tilts: Floats, heights: Floats) -> Floats:
+        return (heights - self._log_budget(atoms)) / tilts
 
     def estimate(self, atoms: Atoms, moments: Moments) -> Estimate:
-        cost = self.tilt_costs(atoms, moments.tilts, moments.cumulants)[moments.best]
-        epsilon = max(float(cost), 0.0)
-        scale = max(epsilon - 1.5 / moments.tilt, epsilon / 4, 0.01 / moments.tilt)
-        return Estimate(epsilon, self._log_delta, moments.tilt, scale)
+        log_budget, tilt = self._log_budget(atoms), moments.tilt
+        epsilon = max(0.0, (float(moments.heights[moments.best]) - log_budget) / tilt)
+        scale = max(epsilon - 1.5 / tilt, epsilon / 4, 0.01 / tilt)
+        return Estimate(epsilon, log_budget, tilt, scale)
 
-    def read(self, curve: LogCurve, side: int, starts: Iterable[float], stride: float) -> float:
+    def _log_budget(self, atoms: Atoms) -> float:
+        """What is left of delta after the infinite losses."""
+        spent = min(-1e-10, atoms.log_escape(math.inf) - self._log_delta)
+        return self._log_delta + math.log(-math.expm1(spent))
+
+    def read(self, curve: LogCurve, side: int, descent: Descent) -> float:
         target = self._log_delta - side * SLACK * (1 - self._log_delta)
         seen: dict[float, float] = {}
 
@@ -100,17 +119,15 @@ class EpsilonGoal(Goal):
 
         if side < 0 and excess(math.inf) > 0:
             return math.inf
-        probes = {0.0}
-        for start in filter(math.isfinite, starts):
-            first = max(stride, start * 1e-12)
-            probes.update(max(start + first * (1 - 1.5**k), 0.0) for k in range(70))
         above = None
-        for probe in sorted(probes, reverse=True):
+        for probe in descent:
             if excess(probe) <= 0:
                 above = probe
             elif above is not None:
                 # Only the points that it visits count, so it need not converge.
-                optimize.brentq(excess, probe, above, xtol=1e-300, rtol=1e-9, disp=False)
+                optimize.brentq(
+                    excess, probe, above, xtol=1e-300, rtol=1e-9, maxiter=60, disp=False
+                )
                 break
             elif side < 0:
                 break
@@ -120,8 +137,6 @@ class EpsilonGoal(Goal):
 
 
 class DeltaGoal(Goal):
-    worst = 1.0
-
     def __init__(self, epsilon: float) -> None:
         self.epsilon = epsilon
 
@@ -129,14 +144,14 @@ class DeltaGoal(Goal):
         return min(enclosing(delta)[1], 1.0) if epsilon <= self.epsilon else 1.0
 
     def log_delta_near(self, upper: float) -> float:
-        return math.log(upper) - 5
+        return math.log(upper) - 5 if upper < 1 else _LOG_SMALLEST
 
     def epsilon_at_most(self, upper: float) -> float:
         return self.epsilon
 
-    def tilt_costs(self, atoms: Atoms, tilts: Floats, cumulants: Floats) -> Floats:
-        # The integrand's saddle point. Chernoff's best tilt would fall to 0 as delta nears 1.
-        costs: Floats = cumulants - tilts * self.epsilon - np.log(tilts) - np.log1p(tilts)
+    def tilt_costs(self, atoms: Atoms, tilts: Floats, heights: Floats) -> Floats:
+        # The last term keeps the best tilt from falling to 0 as delta nears 1.
+        costs: Floats = heights - tilts * self.epsilon - np.log(tilts)
         return costs
 
     def estimate(self, atoms: Atoms, moments: Moments) -> Estimate:
@@ -144,7 +159,7 @@ class DeltaGoal(Goal):
         log_delta = max(min(max(atoms.log_escape(self.epsilon), finite), 0.0), _LOG_SMALLEST)
         return Estimate(self.epsilon, log_delta, moments.tilt, 1 / moments.tilt)
 
-    def read(self, curve: LogCurve, side: int, starts: Iterable[float], stride: float) -> float:
+    def read(self, curve: LogCurve, side: int, descent: Descent) -> float:
         log_delta = curve(self.epsilon)
         if math.isnan(log_delta):
             return float(side > 0)

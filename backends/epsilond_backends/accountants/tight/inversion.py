@@ -13,6 +13,7 @@ from epsilond_backends.accountants.tight.spectrum import spectrum
 
 # The integral stops where the smoothing Gaussian has fallen to exp(-_REACH² / 2).
 _REACH = 7.0
+_MAX_BLUR = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ def plan(
     if period == math.inf:
         tilt, period = moments.tilt, -log_error / moments.tilt
 
-    damping = max(min(resolution / (tilt + 1), (0.05 / tilt) ** 2), variance, 1e-300)
+    damping = max(min(resolution / (tilt + 1), (_MAX_BLUR / tilt) ** 2), variance, 1e-300)
     span = _REACH * period / (2 * math.pi)
     count = max(math.ceil(min(span / math.sqrt(damping), max_count)), 16)
-    return Contour(tilt, period, max((span / count) ** 2 - variance, 0.0), count)
+    deviation = span / count
+    return Contour(tilt, period, max(deviation * deviation - variance, 0.0), count)
 
 
 class Inversion:
@@ -79,7 +81,8 @@ class Inversion:
             # In place of a Gaussian that adds loss, a test that tosses a coin near its threshold.
             kernel *= 1 + (points + 1) * special.expm1(-smoothing * points)
             sizes *= 1 + smoothing * np.abs(poles)
-        self._terms = kernel * transform.values
+        values = kernel * transform.values
+        self._sizes, self._phases = np.abs(values), np.angle(values)
 
         terms = sizes * np.abs(transform.values)
         relative = UNIT * count + SLACK * (2 + variance * np.abs(poles))
@@ -94,17 +97,22 @@ class Inversion:
         self._log_right_wraps = np.where(gaps > 0, _log_geometric_sum(gaps * period), np.inf)
 
     def log_delta(self, epsilon: float) -> float:
-        """Bound the log of the delta of runs in which no step escapes."""
+        escaped = self._atoms.log_escape(epsilon)
+        if epsilon == math.inf:
+            return escaped
+        return float(np.logaddexp(self._log_delta_without_escapes(epsilon), escaped))
+
+    def _log_delta_without_escapes(self, epsilon: float) -> float:
         distance = self._nudged(self._centre, -epsilon)
-        angles = self._frequencies * distance
-        total = float(self._terms.real @ np.cos(angles) - self._terms.imag @ np.sin(angles))
+        total = float(self._sizes @ np.cos(self._phases + self._frequencies * distance))
         total += self._side * (self._error + self._error_per_distance * abs(distance))
-        if not 0 < total < math.inf:
-            return self._side * math.inf
-        bound = self._nudged(self._log_scale, self._tilt * distance, math.log(total))
+        bound = self._side * math.inf
+        if 0 < total < math.inf:
+            bound = self._nudged(self._log_scale, self._tilt * distance, math.log(total))
+        chernoff = self._moments.log_deltas(epsilon)
         if self._atoms.is_upper:  # Wrapping around only adds to it.
-            return bound
-        from_right = np.min(self._moments.log_deltas(epsilon) + self._log_right_wraps)
+            return float(np.fmin.reduce(chernoff, initial=bound))
+        from_right = (chernoff + self._log_right_wraps).min()
         wrapped = float(np.logaddexp(self._log_left_wraps, from_right)) + 0.01
         if not wrapped < bound:
             return -math.inf

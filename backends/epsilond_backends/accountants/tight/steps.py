@@ -10,7 +10,7 @@ from epsilond import errors, events
 from epsilond.events import Adjacency, Event
 
 # Counts are used as floats, which hold every integer up to this one.
-MAX_RUNS = 2**53
+_MAX_RUNS = 2**53
 # Past these, floats cannot describe a step, and `tamed` swaps it for one that they can.
 _MAX_LOSS = 1e100
 _MAX_SAMPLED_SHIFT = 1e6
@@ -74,6 +74,8 @@ def supports(event: Event, adjacency: Adjacency) -> bool:
         flatten(event, adjacency)
     except errors.Unsupported:
         return False
+    except errors.LimitExceeded:
+        pass  # The question itself will be refused, with the reason.
     return True
 
 
@@ -95,9 +97,14 @@ def flatten(event: Event, adjacency: Adjacency) -> Counter[Step]:
                 return inner
             if inner and event.sampling_probability:
                 steps[_sampled(inner, Fraction(event.sampling_probability), replacing)] = 1
+        case events.MixtureOfGaussians() if not replacing:
+            if mixture := _mixture(event):
+                steps[mixture] = 1
         case _:
             if noise := _noise(event, replacing):
                 steps[Step(noise)] = 1
+    if any(runs > _MAX_RUNS for runs in steps.values()):
+        raise errors.LimitExceeded("a step may run at most 2^53 times", field="event")
     return steps
 
 
@@ -141,12 +148,10 @@ def _noise(event: Event, replacing: bool) -> Noise | None:
         case events.RandomizedResponse() if replacing:
             reveals = event.noise_parameter < 1
             return Response(event.noise_parameter, event.num_buckets) if reveals else None
-        case events.MixtureOfGaussians() if not replacing:
-            return _mixture(event)
     raise errors.Unsupported(f"the tight accountant cannot price {type(event).__name__} here")
 
 
-def _mixture(event: events.MixtureOfGaussians) -> Gaussians | None:
+def _mixture(event: events.MixtureOfGaussians) -> Step | None:
     parts = [
         (sensitivity, probability)
         for sensitivity, probability in zip(event.sensitivities, event.probabilities, strict=True)
@@ -154,9 +159,11 @@ def _mixture(event: events.MixtureOfGaussians) -> Gaussians | None:
     ]
     if not any(sensitivity for sensitivity, _ in parts):
         return None
-    deviation = event.standard_deviation
-    shifts = (size and (size / deviation if deviation else math.inf) for size, _ in parts)
-    return Gaussians(tuple(shifts), tuple(probability for _, probability in parts))
+    if not event.standard_deviation:
+        moved = sum(Fraction(probability) for sensitivity, probability in parts if sensitivity)
+        return Step(_NO_NOISE, moved / sum(Fraction(probability) for _, probability in parts))
+    shifts = tuple(sensitivity / event.standard_deviation for sensitivity, _ in parts)
+    return Step(Gaussians(shifts, tuple(probability for _, probability in parts)))
 
 
 def _sampled(inner: Counter[Step], rate: Fraction, replacing: bool) -> Step:
@@ -164,7 +171,7 @@ def _sampled(inner: Counter[Step], rate: Fraction, replacing: bool) -> Step:
     if len(inner) > 1 or runs > 1:
         # Gaussians on one sample are one Gaussian. Other compositions have no such form.
         shifts = [
-            part.plain_shift * math.sqrt(min(count, 1e300))
+            part.plain_shift * math.sqrt(count)
             for part, count in inner.items()
             if part.plain_shift is not None
         ]
