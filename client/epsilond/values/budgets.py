@@ -12,7 +12,7 @@ from epsilond.errors import InvalidArgument
 from epsilond.events import Event, check_event
 from epsilond.values import checks
 from epsilond.values.mechanisms import Mechanism
-from epsilond.values.spend import MAX_WINDOWS, Spend
+from epsilond.values.spend import Spend, check_windows
 
 MAX_DIGITS = 40
 MAX_EXPONENT = 330  # Wide enough for every float64.
@@ -256,7 +256,7 @@ class PreviewRequest:
         checks.apply(
             self,
             budget=checks.name,
-            windows=checks.each(checks.name, most=MAX_WINDOWS),
+            windows=check_windows,
             threshold_delta=checks.optional(checks.open_probability),
         )
         if isinstance(self.release, Plan) and self.threshold_delta is not None:

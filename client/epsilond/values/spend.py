@@ -3,11 +3,18 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from epsilond.errors import InvalidArgument
 from epsilond.values import checks
 
 MAX_WINDOWS = 1_000
+_names = checks.each(checks.name, most=MAX_WINDOWS)
+
+
+def check_windows(field: str, value: Any) -> tuple[str, ...]:
+    """Windows are a set, so neither their order nor a repeat changes a request."""
+    return tuple(sorted(set(_names(field, value))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +28,7 @@ class Spend:
             self,
             budget=checks.name,
             request_id=checks.name,
-            windows=checks.each(checks.name, most=MAX_WINDOWS),
+            windows=check_windows,
         )
 
 

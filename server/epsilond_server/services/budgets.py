@@ -1,25 +1,71 @@
-"""BudgetService."""
+"""BudgetService, and the life of the ledger behind it."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, closing, suppress
 
-from epsilond_server.edge.routes import Route
+from epsilond import errors
+from epsilond.rpcs import budgets as rpcs
+from epsilond_backends.ledgers.interface import Ledger
+from epsilond_server.edge.routes import Route, route
 from epsilond_server.registry import Registry
 from epsilond_server.settings.groups import Settings
 from epsilond_server.threads import Threads
+from epsilond_server.use_cases.accounting.service import Accounting
+from epsilond_server.use_cases.budget_pricing import Pricing
+from epsilond_server.use_cases.budgets import Budgets
 from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.spending import Spending
+
+_SWEEP_SECONDS = 60.0
+
+_log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def running(
     settings: Settings, registry: Registry, threads: Threads
 ) -> AsyncIterator[Spending]:
-    yield Spending()
+    chosen = settings.ledger
+    if (url := chosen.url()) is None:
+        yield Spending(None, chosen)
+        return
+    with closing(registry.ledgers.get(url.partition("://")[0], field="ledger")(url)) as ledger:
+        # A ledger in an unknown format stops the start. One that is down may yet come back.
+        with suppress(errors.Unavailable):
+            await threads.using_ledger(ledger.read)("")
+        pause = min(_SWEEP_SECONDS, max(1.0, chosen.keep_answers_seconds))
+        sweeping = asyncio.create_task(_sweep_expired_answers(ledger, threads, pause))
+        try:
+            yield Spending(ledger, chosen)
+        finally:
+            sweeping.cancel()
+
+
+async def _sweep_expired_answers(ledger: Ledger, threads: Threads, pause: float) -> None:
+    """An expired answer is refused at once. This only frees its space."""
+    while True:
+        try:
+            while await threads.using_ledger(ledger.delete_expired_answers)():
+                pass
+        except errors.Unavailable:
+            pass  # The ledger has logged the cause.
+        except Exception as fault:
+            _log.error("Deleting expired answers failed with %s", type(fault).__name__)
+        await asyncio.sleep(pause)
 
 
 def routes(
-    spending: Spending, mechanisms: Mechanisms, accounting: Any, threads: Threads
+    spending: Spending, mechanisms: Mechanisms, accounting: Accounting, threads: Threads
 ) -> list[Route]:
-    return []
+    budgets = Budgets(spending)
+    pricing = Pricing(budgets, mechanisms, accounting, threads, rpcs.CHARGE_PLAN.result)
+    return [
+        route(rpcs.CREATE_BUDGET, threads.using_ledger(budgets.create)),
+        route(rpcs.GET_BUDGET, threads.using_ledger(budgets.get)),
+        route(rpcs.LIST_BUDGETS, threads.using_ledger(budgets.list)),
+        route(rpcs.LIST_CHARGES, threads.using_ledger(budgets.charges)),
+        route(rpcs.PREVIEW_CHARGE, pricing.preview),
+        route(rpcs.CHARGE_PLAN, pricing.charge_plan),
+    ]

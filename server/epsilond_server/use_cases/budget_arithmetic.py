@@ -52,7 +52,7 @@ def least(amounts: Sequence[Amount]) -> Amount:
 def price(cost: Iterable[ChargePart], like: Amount) -> Amount:
     """What the parts of a release come to, in the currency of `like`."""
     prices = (_in_currency(like, *_price_of_part(part, is_zcdp(like))) for part in cost)
-    return functools.reduce(add, prices)
+    return functools.reduce(add, prices, nothing(like))
 
 
 def _price_of_part(part: ChargePart, in_rho: bool) -> tuple[Decimal, Decimal]:
@@ -82,8 +82,8 @@ def as_epsilon(amount: Amount, conversion_delta: Decimal | None) -> Amount:
     if not amount.rho:
         return Amount(epsilon=ZERO, delta=amount.delta)
     assert conversion_delta is not None
-    delta = _tidy(_EXACT.add(amount.delta, conversion_delta))
-    return Amount(epsilon=_tidy(_epsilon_of_rho(amount.rho, conversion_delta)), delta=delta)
+    delta = tidy(_EXACT.add(amount.delta, conversion_delta))
+    return Amount(epsilon=tidy(_epsilon_of_rho(amount.rho, conversion_delta)), delta=delta)
 
 
 def _epsilon_of_rho(rho: Decimal, delta: Decimal) -> Decimal:
@@ -117,10 +117,10 @@ def _loss(amount: Amount) -> Decimal:
 
 def _in_currency(like: Amount, loss: Decimal, delta: Decimal) -> Amount:
     if is_zcdp(like):
-        return Amount(rho=_tidy(loss), delta=_tidy(delta))
-    return Amount(epsilon=_tidy(loss), delta=_tidy(delta))
+        return Amount(rho=tidy(loss), delta=tidy(delta))
+    return Amount(epsilon=tidy(loss), delta=tidy(delta))
 
 
-def _tidy(number: Decimal) -> Decimal:
+def tidy(number: Decimal) -> Decimal:
     """The same number without trailing zeros. Adding zero writes 1E+2 as 100."""
     return _EXACT.add(_EXACT.normalize(number), ZERO)

@@ -9,8 +9,8 @@ from epsilond import events
 from epsilond.errors import InvalidArgument
 from epsilond.values.budgets import ChargePart, Plan, exact
 
-EpsilonAt = Callable[[Plan, float], Awaitable[tuple[float, str]]]
-"""Prices a plan at a delta under add-or-remove adjacency: the epsilon, and who found it."""
+EpsilonAt = Callable[[float], Awaitable[tuple[float, str]]]
+"""Prices the plan at a delta under add-or-remove adjacency: the epsilon, and who found it."""
 
 _ROUND_UP = decimal.Context(prec=15, rounding=decimal.ROUND_CEILING)
 
@@ -27,7 +27,7 @@ async def cost_of_plan(plan: Plan, *, in_rho: bool, epsilon_at: EpsilonAt) -> Ch
     # The accountant must not count on more delta than is charged.
     delta = float(plan.delta)
     epsilon, accountant = await epsilon_at(
-        plan, math.nextafter(delta, 0) if Decimal(delta) > plan.delta else delta
+        math.nextafter(delta, 0) if Decimal(delta) > plan.delta else delta
     )
     return ChargePart(
         mechanism=f"plan, by the {accountant} accountant",

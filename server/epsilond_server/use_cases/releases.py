@@ -2,14 +2,16 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+from epsilond.events import Event
 from epsilond.values.budgets import ChargePart
 from epsilond.values.mechanisms import Mechanism
 from epsilond_backends.mechanisms.interface import Noise
+from epsilond_server.use_cases.budget_arithmetic import tidy
 
 T = TypeVar("T")
 
@@ -39,15 +41,22 @@ class Release(Generic[T]):
 
 def public_text(**parameters: object) -> str:
     """Canonical JSON. Unset fields are left out, so that a new field keeps old ids replayable."""
+    return _CANONICAL.encode(_given(parameters))
 
-    def given(items: list[tuple[str, object]]) -> dict[str, object]:
-        return {name: value for name, value in items if value is not None and value != {}}
 
-    return json.dumps(
-        given(list(parameters.items())),
-        default=lambda value: dataclasses.asdict(value, dict_factory=given),
-        sort_keys=True,
-    )
+def _given(fields: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None and value != {}}
+
+
+def _as_json(value: Any) -> object:
+    if isinstance(value, Decimal):
+        return str(tidy(value))  # One spelling for 1e-5 and 0.000010.
+    fields = _given({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
+    # Two kinds of event may have the same fields, as Gaussian and Laplace do.
+    return {type(value).__name__: fields} if isinstance(value, Event) else fields
+
+
+_CANONICAL = json.JSONEncoder(default=_as_json, sort_keys=True)
 
 
 def noise_cost(mechanism: Mechanism, noise: Noise) -> ChargePart:

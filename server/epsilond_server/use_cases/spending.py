@@ -1,13 +1,146 @@
-"""Charges a release to its budget."""
+"""Charges a release to its budget, and stores the answer in the same commit."""
 
-from epsilond.errors import FailedPrecondition
+import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from epsilond import errors
+from epsilond.values.budgets import Charge
 from epsilond.values.spend import Spend
+from epsilond_backends.ledgers.interface import Claim, Entry, Ledger, Standing
+from epsilond_server.settings.ledger import LedgerSettings
+from epsilond_server.use_cases import budget_arithmetic, budget_standing
 from epsilond_server.use_cases.context import Caller
 from epsilond_server.use_cases.releases import Release, T
 
+_MOST_PARAMETER_CHARACTERS = 2_000
+
 
 class Spending:
+    def __init__(self, ledger: Ledger | None, settings: LedgerSettings) -> None:
+        self._ledger = ledger
+        self._require_budget = settings.require_budget
+        self._keep_answers = timedelta(seconds=settings.keep_answers_seconds)
+
+    @property
+    def ledger(self) -> Ledger:
+        if self._ledger is None:
+            raise errors.FailedPrecondition("this server keeps no budgets (--ledger none)")
+        return self._ledger
+
+    def standing(
+        self, budget: str, *, request_id: str | None = None, windows: Sequence[str] | None = ()
+    ) -> Standing:
+        """As `Ledger.read`, for a budget that must exist. It does not check who is asking."""
+        standing = self.ledger.read(budget, request_id=request_id, windows=windows)
+        if standing is None:
+            raise errors.NotFound(f"no budget is named {budget!r}", details={"budget": budget})
+        return standing
+
+    def check(self, spend: Spend | None, caller: Caller, release: Release[T]) -> T | None:
+        """What `release` would do short of drawing: refuse, or give the stored answer.
+
+        It spares an upload or a long computation whose result would be thrown away. None means
+        that the release would go ahead as things stand. Nothing is reserved.
+        """
+        if spend is None:
+            return self._check_unbudgeted()
+        seen = self._standing_for(spend, caller)
+        if seen.claim:
+            return self._replay(spend, caller, release, seen.claim)
+        amount = budget_arithmetic.price(release.cost, seen.terms.allowance)
+        budget_standing.charged(seen, spend.windows, amount)
+        return None
+
     def release(self, spend: Spend | None, caller: Caller, release: Release[T]) -> T:
-        if spend is not None:
-            raise FailedPrecondition("this server has no ledger", field="spend.budget")
-        return release.draw()
+        """The answer, once its charge is durable; or the stored answer to the same request.
+
+        The noise is drawn before the budget is locked, so that a large release holds up no other.
+        A draw that then loses a race is seen by nobody.
+        """
+        if spend is None:
+            self._check_unbudgeted()
+            return release.draw()
+        seen = self._standing_for(spend, caller)
+        if seen.claim:
+            return self._replay(spend, caller, release, seen.claim)
+        amount = budget_arithmetic.price(release.cost, seen.terms.allowance)
+        totals_if_unchanged = budget_standing.charged(seen, spend.windows, amount)
+        parameters = release.parameters()
+        answer = release.draw()
+        stored = release.codec.encode(answer)
+        rival: Claim | None = None
+
+        def decide(standing: Standing) -> Entry | None:
+            nonlocal rival
+            if rival := standing.claim:
+                return None
+            tally, windows = (
+                totals_if_unchanged
+                if standing is seen
+                else budget_standing.charged(standing, spend.windows, amount)
+            )
+            now = standing.now()
+            charge = Charge(
+                sequence=tally.charge_count,
+                request_id=spend.request_id,
+                caller=caller.name,
+                operation=release.operation,
+                parameters=_shortened(parameters),
+                windows=tuple(spend.windows),
+                parts=release.cost,
+                amount=amount,
+                charged_at=now,
+            )
+            return Entry(
+                charge=charge,
+                fingerprint=_fingerprint(release.operation, parameters, spend.windows),
+                tally=tally,
+                windows=windows,
+                answer=stored,
+                answer_expires_at=now + self._keep_answers,
+            )
+
+        self.ledger.append(seen, spend.request_id, spend.windows, decide)
+        return self._replay(spend, caller, release, rival) if rival else answer
+
+    def _check_unbudgeted(self) -> None:
+        if self._require_budget:
+            message = "is required: this server releases nothing without one (--require-budget)"
+            raise errors.FailedPrecondition(message, field="spend.budget")
+
+    def _standing_for(self, spend: Spend, caller: Caller) -> Standing:
+        caller.require_budget(spend.budget)
+        standing = self.standing(spend.budget, request_id=spend.request_id, windows=spend.windows)
+        budget_standing.check_windows(standing.terms, spend.windows, field="spend.windows")
+        return standing
+
+    def _replay(self, spend: Spend, caller: Caller, release: Release[T], claim: Claim) -> T:
+        def refusal(kind: type[errors.EpsilondError], reason: str) -> errors.EpsilondError:
+            return kind(f"{spend.request_id!r} {reason}", field="spend.request_id")
+
+        if claim.caller != caller.name:
+            raise refusal(errors.RequestIdReused, "was used by another caller")
+        parameters = release.parameters()
+        if claim.fingerprint != _fingerprint(release.operation, parameters, spend.windows):
+            raise refusal(errors.RequestIdReused, "was used with other public parameters")
+        stored = self.ledger.answer(spend.budget, spend.request_id)
+        if stored is None:
+            reason = "was charged, and its answer has expired; a new release needs a new id"
+            raise refusal(errors.AnswerExpired, reason)
+        answer: Any = release.codec.decode(stored)
+        replayed: T = dataclasses.replace(answer, replayed=True)
+        return replayed
+
+
+def _fingerprint(operation: str, parameters: str, windows: Sequence[str]) -> str:
+    """Part of the ledger's format: a change would refuse the retries of stored answers."""
+    return hashlib.sha256(json.dumps([operation, parameters, windows]).encode()).hexdigest()
+
+
+def _shortened(text: str) -> str:
+    most = _MOST_PARAMETER_CHARACTERS
+    return text if len(text) <= most else text[: most - 3] + "..."

@@ -1,0 +1,162 @@
+"""A budget in words, and the statement for a privacy review."""
+
+import json
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import click
+
+from epsilond.errors import Internal
+from epsilond.values.budgets import Amount, Budget, BudgetKind, Charge, ChargePart
+from epsilond_server.cli import output
+from epsilond_server.use_cases import budget_arithmetic as arithmetic
+
+_WIDTH = 88
+_ASSUMPTIONS = (
+    "Every release made from this data was charged to this budget.",
+    "Each release's sensitivities, bounds or plan hold for all the data of one unit.",
+    "No parameter of a release, and no name in this report, was taken from the private data.",
+    "The ledger has not been edited, or restored from an older copy.",
+)
+_WINDOW_ASSUMPTION = "Each record belongs to one window, and each release named all that it read."
+
+
+@dataclass(frozen=True, kw_only=True)
+class MechanismUse:
+    mechanism: str
+    uses: int
+    amount: Amount
+
+
+def print_budget(budget: Budget) -> None:
+    each, in_rho = " for each window" if budget.per_window else "", budget.kind is BudgetKind.ZCDP
+    facts = {
+        "Budget": budget.name,
+        "Unit": budget.unit,
+        "Allowance": f"{budget.allowance}{each}",
+        "Guarantee": in_rho and f"{budget.guarantee}{each}",
+        "Spent": f"{budget.spent}{' over all windows' if budget.per_window else ''}",
+        "Spent, as epsilon": in_rho and budget.spent_as_epsilon,
+        "Remaining": budget.remaining,
+        "Charges": f"{budget.charge_count:,}",
+        "Created": f"{budget.created_at:%Y-%m-%d %H:%M:%S} UTC",
+    }
+    shown = {f"{label}:": fact for label, fact in facts.items() if fact}
+    width = max(map(len, shown))
+    for label, fact in shown.items():
+        click.echo(f"{label:{width}} {output.printable(fact)}")
+    if budget.windows:
+        click.echo()
+        rows = [(window.name, window.spent, window.remaining) for window in budget.windows]
+        output.print_table(["window", "spent", "remaining"], rows)
+
+
+def charge_line(charge: Charge) -> str:
+    windows = f"  in {', '.join(charge.windows)}" if charge.windows else ""
+    return output.printable(
+        f"{charge.sequence}  {charge.charged_at:%Y-%m-%d %H:%M:%S}Z  {charge.operation}  "
+        f"{charge.amount}{windows}  by {charge.caller}  as {charge.request_id}"
+    )
+
+
+def print_json_list(items: Iterable[object], *, indent: str = "") -> None:
+    """One item a line, as they come, so that a long history is never held in memory."""
+    separator = ""
+    click.echo("[", nl=False)
+    for item in items:
+        click.echo(f"{separator}\n{indent}  {json.dumps(output.plain(item))}", nl=False)
+        separator = ","
+    click.echo(f"\n{indent}]")
+
+
+def print_report(budget: Budget, charges: Callable[[], Iterable[Charge]], *, as_json: bool) -> None:
+    """`charges` gives those that `budget` counts. They are read once to check and once to print."""
+    mechanisms = _audited_mechanisms(budget, charges())
+    guarantee = " ".join(_guarantee(budget))
+    assumptions = [*_ASSUMPTIONS, *([_WINDOW_ASSUMPTION] if budget.per_window else [])]
+    if as_json:
+        summary = {
+            "budget": budget,
+            "guarantee": guarantee,
+            "assumptions": assumptions,
+            "mechanisms": mechanisms,
+        }
+        opening = json.dumps(output.plain(summary), indent=2).removesuffix("\n}")
+        click.echo(f'{opening},\n  "charges": ', nl=False)
+        print_json_list(charges(), indent="  ")
+        click.echo("}")
+        return
+    print_budget(budget)
+    _heading("Guarantee")
+    click.echo(textwrap.fill(output.printable(guarantee), _WIDTH, break_on_hyphens=False))
+    _heading("It holds provided that")
+    for assumption in assumptions:
+        click.echo(textwrap.fill(assumption, _WIDTH, initial_indent="- ", subsequent_indent="  "))
+    if not mechanisms:
+        return
+    _heading("Mechanisms")
+    rows = [(use.mechanism, f"{use.uses:,}", use.amount) for use in mechanisms]
+    output.print_table(["mechanism", "uses", "charged"], rows, numeric=["uses"])
+    _heading("Charges")
+    for charge in charges():
+        details = [*map(_part_text, charge.parts), charge.parameters]
+        click.echo("\n    ".join([charge_line(charge), *map(output.printable, details)]))
+
+
+def _audited_mechanisms(budget: Budget, charges: Iterable[Charge]) -> list[MechanismUse]:
+    """Adds the history up again, so that a damaged ledger gives an error and no statement."""
+    nothing = total = arithmetic.nothing(budget.allowance)
+    uses, amounts = Counter[str](), dict[str, Amount]()
+    windows = dict[str, Amount]()
+    count = 0
+    for charge in charges:
+        count += 1
+        for part in charge.parts:
+            price = arithmetic.price([part], nothing)
+            total = arithmetic.add(total, price)
+            uses[part.mechanism] += 1
+            amounts[part.mechanism] = arithmetic.add(amounts.get(part.mechanism, nothing), price)
+        for window in charge.windows:
+            windows[window] = arithmetic.add(windows.get(window, nothing), charge.amount)
+    stated = {window.name: window.spent for window in budget.windows}
+    if (count, total, windows) != (budget.charge_count, budget.spent, stated):
+        raise Internal(f"the charges of {budget.name!r} do not add up to its totals in the ledger")
+    return [MechanismUse(mechanism=m, uses=uses[m], amount=amounts[m]) for m in sorted(uses)]
+
+
+def _guarantee(budget: Budget) -> Iterator[str]:
+    whose = " whose data lies in a single window" if budget.per_window else ""
+    yield (
+        f"The unit of privacy is: {budget.unit}. All releases charged to this budget, past and "
+        f"future, are together differentially private with {_pair(budget.guarantee)}, for adding "
+        f"or removing all the data of one unit{whose}. This holds even if each release was chosen "
+        "after seeing the earlier ones."
+    )
+    if budget.per_window:
+        yield "A unit with data in k windows has at most k times the allowance."
+    if budget.kind is BudgetKind.ZCDP:
+        yield (
+            f"It follows from zero-concentrated differential privacy with "
+            f"{_pair(budget.allowance)}, converted at a further delta of "
+            f"{budget.conversion_delta:g} (Canonne, Kamath and Steinke, 2020)."
+        )
+    whom = "For a unit that appears in every window, the" if budget.per_window else "The"
+    yield f"{whom} charges so far come to {_pair(budget.spent_as_epsilon)}."
+    yield "That total is a guarantee too if the releases, and when to stop, were fixed in advance."
+
+
+def _pair(amount: Amount) -> str:
+    return str(amount).replace(", ", " and ")
+
+
+def _part_text(part: ChargePart) -> str:
+    figures = {"epsilon": part.epsilon, "delta": part.delta, "rho": part.rho}
+    stated = (f"{name} {figure:g}" for name, figure in figures.items() if figure is not None)
+    return f"{part.mechanism}: {', '.join(stated)}"
+
+
+def _heading(text: str) -> None:
+    click.echo()
+    click.secho(text, bold=True)

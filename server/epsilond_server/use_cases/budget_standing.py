@@ -1,0 +1,95 @@
+"""What a budget's stored totals mean: what is left, whether a charge fits, and the totals after."""
+
+from collections.abc import Sequence
+
+from epsilond.errors import BudgetExhausted, InvalidArgument, LimitExceeded
+from epsilond.values.budgets import Amount, Budget, BudgetKind, Window
+from epsilond_backends.ledgers.interface import Standing, Tally, Terms
+from epsilond_server.use_cases import budget_arithmetic as arithmetic
+
+# A budget is reported with all of its windows, in one message.
+MAX_WINDOWS_OF_A_BUDGET = 50_000
+
+
+def tally(standing: Standing) -> Tally:
+    return standing.tally or Tally(
+        charge_count=0, window_count=0, spent=arithmetic.nothing(standing.terms.allowance)
+    )
+
+
+def check_windows(terms: Terms, windows: Sequence[str], *, field: str) -> None:
+    if terms.per_window and not windows:
+        message = f"is required: the budget {terms.name!r} gives its allowance to each window"
+        raise InvalidArgument(message, field=field)
+    if windows and not terms.per_window:
+        message = f"must be empty: the budget {terms.name!r} has one allowance for all its data"
+        raise InvalidArgument(message, field=field)
+
+
+def remaining(standing: Standing, windows: Sequence[str]) -> Amount:
+    """The most that a release which reads these windows may cost."""
+    return arithmetic.least([_left(standing, window) for window in windows or [None]])
+
+
+def charged(
+    standing: Standing, windows: Sequence[str], amount: Amount
+) -> tuple[Tally, dict[str, Amount]]:
+    """The budget's totals, and those of the windows, once the amount is paid. It must fit."""
+    totals = {}
+    for window in windows or [None]:
+        total = arithmetic.add(_spent(standing, window), amount)
+        if not arithmetic.fits(total, standing.terms.allowance):
+            raise _exhausted(standing, window, amount)
+        if window is not None:
+            totals[window] = total
+    before = tally(standing)
+    window_count = before.window_count + len(totals.keys() - standing.windows.keys())
+    if window_count > MAX_WINDOWS_OF_A_BUDGET:
+        message = f"a budget may have at most {MAX_WINDOWS_OF_A_BUDGET:,} windows"
+        raise LimitExceeded(message, field="spend.windows")
+    spent = arithmetic.add(before.spent, amount) if windows else total
+    return Tally(
+        charge_count=before.charge_count + 1, window_count=window_count, spent=spent
+    ), totals
+
+
+def describe(standing: Standing) -> Budget:
+    terms, totals = standing.terms, tally(standing)
+    return Budget(
+        name=terms.name,
+        unit=terms.unit,
+        kind=BudgetKind.ZCDP if arithmetic.is_zcdp(terms.allowance) else BudgetKind.EPSILON_DELTA,
+        per_window=terms.per_window,
+        allowance=terms.allowance,
+        spent=totals.spent,
+        remaining=None if terms.per_window else _left(standing, None),
+        guarantee=arithmetic.as_epsilon(terms.allowance, terms.conversion_delta),
+        spent_as_epsilon=arithmetic.as_epsilon(totals.spent, terms.conversion_delta),
+        conversion_delta=terms.conversion_delta,
+        windows=tuple(
+            Window(name=name, spent=standing.windows[name], remaining=_left(standing, name))
+            for name in sorted(standing.windows)
+        ),
+        charge_count=totals.charge_count,
+        created_at=standing.created_at,
+    )
+
+
+def _spent(standing: Standing, window: str | None) -> Amount:
+    if window is None:
+        return tally(standing).spent
+    return standing.windows.get(window) or arithmetic.nothing(standing.terms.allowance)
+
+
+def _left(standing: Standing, window: str | None) -> Amount:
+    return arithmetic.subtract(standing.terms.allowance, _spent(standing, window))
+
+
+def _exhausted(standing: Standing, window: str | None, asked: Amount) -> BudgetExhausted:
+    budget, left = standing.terms.name, _left(standing, window)
+    details = {"budget": budget} | ({} if window is None else {"window": window})
+    for role, amount in (("asked", asked), ("remaining", left)):
+        details |= {f"{role}_{k}": str(v) for k, v in vars(amount).items() if v is not None}
+    where = "" if window is None else f"the window {window!r} of "
+    message = f"the release costs {asked}, and {where}the budget {budget!r} has {left} left"
+    return BudgetExhausted(message, details=details)
