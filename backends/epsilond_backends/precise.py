@@ -31,6 +31,11 @@ def real(value: Fraction | float) -> Real:
     return context().mpf(numerator) / denominator
 
 
+def fraction(value: Real) -> Fraction:
+    """The same number, exactly. It must not be negative."""
+    return int(value.man) * Fraction(2) ** int(value.exp)
+
+
 def inflate(value: Real) -> Real:
     """A positive result, made larger by more than the error of computing it."""
     return value + context().ldexp(value, -_MARGIN_BITS)
@@ -55,3 +60,10 @@ def allowance(amount: float) -> Fraction:
     A budget is charged the shortest decimal that names the double, which may be the smaller.
     """
     return min(Fraction(amount), Fraction(repr(amount)))
+
+
+def charge_for(cost: Fraction) -> float:
+    """The least double whose `allowance` covers `cost`."""
+    amount = round_up(cost)
+    is_enough = math.isinf(amount) or allowance(amount) >= cost
+    return amount if is_enough else math.nextafter(amount, math.inf)

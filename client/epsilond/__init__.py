@@ -11,6 +11,7 @@ from epsilond.values.mechanisms import (
     Laplace,
     Mechanism,
 )
+from epsilond.values.selection import KeySelection, KeyStrategy
 
 __all__ = [
     "Adjacency",
@@ -20,6 +21,8 @@ __all__ = [
     "DiscreteLaplace",
     "EmbeddedServer",
     "Gaussian",
+    "KeySelection",
+    "KeyStrategy",
     "Laplace",
     "Mechanism",
     "errors",

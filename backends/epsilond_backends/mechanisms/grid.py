@@ -28,7 +28,7 @@ from epsilond_backends.sampling.uniform import Integers
 _LEAST_SCALE_EXPONENT = -900
 _MOST_SCALE_EXPONENT = 380
 # Work arrays of this many values stay in the processor's cache.
-_BLOCK = 32_768
+BLOCK = 32_768
 # Up to this many, plain Python is quicker than starting NumPy's loops.
 _FEW = 8
 _HALF = Fraction(1, 2)
@@ -75,6 +75,13 @@ def exponent_for(scale: Fraction, *, resolution_bits: int = 40) -> int:
     return lattice.exponent_at_or_above(check_scale(scale)) - resolution_bits
 
 
+def threshold_steps(steps: Steps, delta: Fraction, l0: int) -> int:
+    """The least noise that any of l0 independent draws reaches with probability at most delta."""
+    mp = precise.context()
+    per_key = -mp.expm1(mp.log1p(-precise.real(delta)) / l0)
+    return steps.quantile(precise.deflate(per_key))
+
+
 class GridNoise(Noise):
     """Rounds the input to a multiple of 2^exponent, ties upward, and adds `steps` of that size.
 
@@ -112,10 +119,7 @@ class GridNoise(Noise):
 
     def threshold(self, threshold_delta: float, *, integer: bool) -> float:
         self._check_kind(integer=integer)
-        mp = precise.context()
-        allowed = precise.real(precise.allowance(threshold_delta))
-        per_key = -mp.expm1(mp.log1p(-allowed) / self._l0)
-        steps = self._steps.quantile(precise.deflate(per_key))
+        steps = threshold_steps(self._steps, precise.allowance(threshold_delta), self._l0)
         exact = (self._own_total(integer=integer) + steps) * self._grid
         if integer:
             # On a fine grid, everything from half below the threshold is rounded up to it.
@@ -173,10 +177,10 @@ class GridNoise(Noise):
             few = [self._reserve.take() for _ in range(len(values))]
             return lattice.move_each(values, few, self._exponent)
         noised = np.empty(len(values), values.dtype)
-        for start in range(0, len(values), _BLOCK):
-            block = values[start : start + _BLOCK]
+        for start in range(0, len(values), BLOCK):
+            block = values[start : start + BLOCK]
             steps = self._steps.sample(len(block))
-            noised[start : start + _BLOCK] = move(block, steps, self._exponent)
+            noised[start : start + BLOCK] = move(block, steps, self._exponent)
         return noised
 
     def _own_total(self, *, integer: bool) -> int:

@@ -5,6 +5,7 @@ processes or threads ever share a draw. A failure of the generator raises.
 """
 
 import ssl
+from fractions import Fraction
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -44,6 +45,12 @@ def below(bound: int, count: int) -> Integers:
     if left_over.size:
         draws[left_over] = below(bound, left_over.size)
     return draws.view(np.int64)
+
+
+def is_below(prefix: int, length: int, bound: Fraction) -> bool:
+    """Whether U < bound, for a uniform U on [0, 1) whose first `length` bits are `prefix`."""
+    rest = bound * (1 << length) - prefix
+    return one_below(rest.denominator) < rest.numerator
 
 
 def _random_bytes(count: int) -> bytes:

@@ -1,4 +1,4 @@
-"""`client.noise`: secure noise, thresholds and intervals."""
+"""`client.noise`: secure noise, private selection, thresholds and intervals."""
 
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from epsilond.api import selection
 from epsilond.api.binding import Api, AsyncApi, awaitable, blocking
 from epsilond.calls import Call, question, release
 from epsilond.errors import InvalidArgument
@@ -193,6 +194,10 @@ class NoiseApi(Api):
     add_floats = blocking(add_floats)
     add_ints = blocking(add_ints)
     release_histogram = blocking(release_histogram)
+    select_keys = blocking(selection.select_keys)
+    select_top = blocking(selection.select_top)
+    keep_probability = blocking(selection.keep_probability)
+    count_needed = blocking(selection.count_needed)
     threshold = blocking(threshold)
     delta_for_threshold = blocking(delta_for_threshold)
     confidence_interval = blocking(confidence_interval)
@@ -223,6 +228,10 @@ class AsyncNoiseApi(AsyncApi):
     add_floats = awaitable(add_floats)
     add_ints = awaitable(add_ints)
     release_histogram = awaitable(release_histogram)
+    select_keys = awaitable(selection.select_keys)
+    select_top = awaitable(selection.select_top)
+    keep_probability = awaitable(selection.keep_probability)
+    count_needed = awaitable(selection.count_needed)
     threshold = awaitable(threshold)
     delta_for_threshold = awaitable(delta_for_threshold)
     confidence_interval = awaitable(confidence_interval)

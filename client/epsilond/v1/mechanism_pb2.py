@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65psilond/v1/mechanism.proto\x12\x0b\x65psilond.v1\"\xf0\x02\n\tMechanism\x12\x0f\n\x07\x62\x61\x63kend\x18\x01 \x01(\t\x12\x14\n\x07\x65psilon\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03rho\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0el0_sensitivity\x18\x05 \x01(\x03H\x03\x88\x01\x01\x12\x1d\n\x10linf_sensitivity\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x1b\n\x0el2_sensitivity\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x34\n\x07options\x18\x08 \x03(\x0b\x32#.epsilond.v1.Mechanism.OptionsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\n\n\x08_epsilonB\x08\n\x06_deltaB\x06\n\x04_rhoB\x11\n\x0f_l0_sensitivityB\x13\n\x11_linf_sensitivityB\x11\n\x0f_l2_sensitivityBD\n\x0b\x65psilond.v1B\x0eMechanismProtoP\x01Z#epsilond/gen/epsilond/v1;epsilondv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65psilond/v1/mechanism.proto\x12\x0b\x65psilond.v1\"\xf0\x02\n\tMechanism\x12\x0f\n\x07\x62\x61\x63kend\x18\x01 \x01(\t\x12\x14\n\x07\x65psilon\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03rho\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0el0_sensitivity\x18\x05 \x01(\x03H\x03\x88\x01\x01\x12\x1d\n\x10linf_sensitivity\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x1b\n\x0el2_sensitivity\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x34\n\x07options\x18\x08 \x03(\x0b\x32#.epsilond.v1.Mechanism.OptionsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\n\n\x08_epsilonB\x08\n\x06_deltaB\x06\n\x04_rhoB\x11\n\x0f_l0_sensitivityB\x13\n\x11_linf_sensitivityB\x11\n\x0f_l2_sensitivity\"\xea\x01\n\x0cKeySelection\x12\x14\n\x07\x65psilon\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03rho\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0el0_sensitivity\x18\x04 \x01(\x03H\x03\x88\x01\x01\x12*\n\x08strategy\x18\x05 \x01(\x0e\x32\x18.epsilond.v1.KeyStrategy\x12\x16\n\tmin_count\x18\x06 \x01(\x03H\x04\x88\x01\x01\x42\n\n\x08_epsilonB\x06\n\x04_rhoB\x08\n\x06_deltaB\x11\n\x0f_l0_sensitivityB\x0c\n\n_min_count*\x9d\x01\n\x0bKeyStrategy\x12\x1c\n\x18KEY_STRATEGY_UNSPECIFIED\x10\x00\x12\x15\n\x11KEY_STRATEGY_AUTO\x10\x01\x12$\n KEY_STRATEGY_TRUNCATED_GEOMETRIC\x10\x02\x12\x18\n\x14KEY_STRATEGY_LAPLACE\x10\x03\x12\x19\n\x15KEY_STRATEGY_GAUSSIAN\x10\x04\x42\x44\n\x0b\x65psilond.v1B\x0eMechanismProtoP\x01Z#epsilond/gen/epsilond/v1;epsilondv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,8 +24,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\013epsilond.v1B\016MechanismProtoP\001Z#epsilond/gen/epsilond/v1;epsilondv1'
   _globals['_MECHANISM_OPTIONSENTRY']._loaded_options = None
   _globals['_MECHANISM_OPTIONSENTRY']._serialized_options = b'8\001'
+  _globals['_KEYSTRATEGY']._serialized_start=653
+  _globals['_KEYSTRATEGY']._serialized_end=810
   _globals['_MECHANISM']._serialized_start=45
   _globals['_MECHANISM']._serialized_end=413
   _globals['_MECHANISM_OPTIONSENTRY']._serialized_start=278
   _globals['_MECHANISM_OPTIONSENTRY']._serialized_end=324
+  _globals['_KEYSELECTION']._serialized_start=416
+  _globals['_KEYSELECTION']._serialized_end=650
 # @@protoc_insertion_point(module_scope)

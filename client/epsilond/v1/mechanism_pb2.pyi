@@ -7,10 +7,53 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import sys
 import typing
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _KeyStrategy:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _KeyStrategyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_KeyStrategy.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    KEY_STRATEGY_UNSPECIFIED: _KeyStrategy.ValueType  # 0
+    """As KEY_STRATEGY_AUTO."""
+    KEY_STRATEGY_AUTO: _KeyStrategy.ValueType  # 1
+    """The truncated geometric or the Gaussian rule, whichever needs fewer people for even odds. The
+    choice depends on the parameters alone.
+    """
+    KEY_STRATEGY_TRUNCATED_GEOMETRIC: _KeyStrategy.ValueType  # 2
+    """The best possible rule when each person has one key."""
+    KEY_STRATEGY_LAPLACE: _KeyStrategy.ValueType  # 3
+    """A threshold on the count plus Laplace noise."""
+    KEY_STRATEGY_GAUSSIAN: _KeyStrategy.ValueType  # 4
+    """A threshold on the count plus Gaussian noise. It is the best when people have many keys."""
+
+class KeyStrategy(_KeyStrategy, metaclass=_KeyStrategyEnumTypeWrapper):
+    """A rule that keeps each key with a probability that rises with its count of people."""
+
+KEY_STRATEGY_UNSPECIFIED: KeyStrategy.ValueType  # 0
+"""As KEY_STRATEGY_AUTO."""
+KEY_STRATEGY_AUTO: KeyStrategy.ValueType  # 1
+"""The truncated geometric or the Gaussian rule, whichever needs fewer people for even odds. The
+choice depends on the parameters alone.
+"""
+KEY_STRATEGY_TRUNCATED_GEOMETRIC: KeyStrategy.ValueType  # 2
+"""The best possible rule when each person has one key."""
+KEY_STRATEGY_LAPLACE: KeyStrategy.ValueType  # 3
+"""A threshold on the count plus Laplace noise."""
+KEY_STRATEGY_GAUSSIAN: KeyStrategy.ValueType  # 4
+"""A threshold on the count plus Gaussian noise. It is the best when people have many keys."""
+global___KeyStrategy = KeyStrategy
 
 @typing.final
 class Mechanism(google.protobuf.message.Message):
@@ -46,7 +89,9 @@ class Mechanism(google.protobuf.message.Message):
     L2_SENSITIVITY_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
     backend: builtins.str
-    """The backend's name, such as `laplace` or `gaussian`. Required. See ListBackends."""
+    """The backend's name, such as `laplace`, `gaussian`, `discrete_laplace` or `discrete_gaussian`.
+    Required. See ListBackends.
+    """
     epsilon: builtins.float
     """At least 2^-50. Give either this or `rho`."""
     delta: builtins.float
@@ -95,3 +140,54 @@ class Mechanism(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_rho", b"_rho"]) -> typing.Literal["rho"] | None: ...
 
 global___Mechanism = Mechanism
+
+@typing.final
+class KeySelection(google.protobuf.message.Message):
+    """The privacy of publishing keys that come from the data, and the rule that picks them."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EPSILON_FIELD_NUMBER: builtins.int
+    RHO_FIELD_NUMBER: builtins.int
+    DELTA_FIELD_NUMBER: builtins.int
+    L0_SENSITIVITY_FIELD_NUMBER: builtins.int
+    STRATEGY_FIELD_NUMBER: builtins.int
+    MIN_COUNT_FIELD_NUMBER: builtins.int
+    epsilon: builtins.float
+    """At least 2^-50. Give either this or `rho`."""
+    rho: builtins.float
+    """In place of `epsilon`, for the Gaussian rule. The guarantee is then delta-approximate zCDP."""
+    delta: builtins.float
+    """At least 1e-320 and below 1. It bounds the chance of publishing any key that only one person
+    has. Required.
+    """
+    l0_sensitivity: builtins.int
+    """In how many keys one person can be counted. At least 1. Required."""
+    strategy: global___KeyStrategy.ValueType
+    """KEY_STRATEGY_AUTO if unspecified."""
+    min_count: builtins.int
+    """A key with fewer people is never published. At least 1, and 1 if unset."""
+    def __init__(
+        self,
+        *,
+        epsilon: builtins.float | None = ...,
+        rho: builtins.float | None = ...,
+        delta: builtins.float | None = ...,
+        l0_sensitivity: builtins.int | None = ...,
+        strategy: global___KeyStrategy.ValueType = ...,
+        min_count: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_l0_sensitivity", b"_l0_sensitivity", "_min_count", b"_min_count", "_rho", b"_rho", "delta", b"delta", "epsilon", b"epsilon", "l0_sensitivity", b"l0_sensitivity", "min_count", b"min_count", "rho", b"rho"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_l0_sensitivity", b"_l0_sensitivity", "_min_count", b"_min_count", "_rho", b"_rho", "delta", b"delta", "epsilon", b"epsilon", "l0_sensitivity", b"l0_sensitivity", "min_count", b"min_count", "rho", b"rho", "strategy", b"strategy"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_delta", b"_delta"]) -> typing.Literal["delta"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_epsilon", b"_epsilon"]) -> typing.Literal["epsilon"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_l0_sensitivity", b"_l0_sensitivity"]) -> typing.Literal["l0_sensitivity"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_min_count", b"_min_count"]) -> typing.Literal["min_count"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_rho", b"_rho"]) -> typing.Literal["rho"] | None: ...
+
+global___KeySelection = KeySelection

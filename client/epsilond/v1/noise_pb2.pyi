@@ -277,6 +277,274 @@ class ReleaseHistogramResponse(google.protobuf.message.Message):
 global___ReleaseHistogramResponse = ReleaseHistogramResponse
 
 @typing.final
+class SelectKeysRequest(google.protobuf.message.Message):
+    """Keys that come from the data. Their release costs the selection's guarantee."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SELECTION_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    COUNTS_FIELD_NUMBER: builtins.int
+    SPEND_FIELD_NUMBER: builtins.int
+    @property
+    def selection(self) -> epsilond.v1.mechanism_pb2.KeySelection:
+        """The privacy to give, and the rule. Required."""
+
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The private keys, all different."""
+
+    @property
+    def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """How many distinct people each key has, after each person is capped at `l0_sensitivity` keys.
+        None may be negative. A key with a count of 0 is never kept.
+        """
+
+    @property
+    def spend(self) -> epsilond.v1.spend_pb2.Spend:
+        """The budget to charge, if any."""
+
+    def __init__(
+        self,
+        *,
+        selection: epsilond.v1.mechanism_pb2.KeySelection | None = ...,
+        keys: collections.abc.Iterable[builtins.str] | None = ...,
+        counts: collections.abc.Iterable[builtins.int] | None = ...,
+        spend: epsilond.v1.spend_pb2.Spend | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["selection", b"selection", "spend", b"spend"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["counts", b"counts", "keys", b"keys", "selection", b"selection", "spend", b"spend"]) -> None: ...
+
+global___SelectKeysRequest = SelectKeysRequest
+
+@typing.final
+class SelectKeysResponse(google.protobuf.message.Message):
+    """The keys that are safe to publish."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: builtins.int
+    STRATEGY_FIELD_NUMBER: builtins.int
+    REPLAYED_FIELD_NUMBER: builtins.int
+    strategy: epsilond.v1.mechanism_pb2.KeyStrategy.ValueType
+    """The rule that chose them. Never KEY_STRATEGY_AUTO."""
+    replayed: builtins.bool
+    """Whether this is the stored answer to an earlier request with the same id."""
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Sorted by code point."""
+
+    def __init__(
+        self,
+        *,
+        keys: collections.abc.Iterable[builtins.str] | None = ...,
+        strategy: epsilond.v1.mechanism_pb2.KeyStrategy.ValueType = ...,
+        replayed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "replayed", b"replayed", "strategy", b"strategy"]) -> None: ...
+
+global___SelectKeysResponse = SelectKeysResponse
+
+@typing.final
+class TopSelection(google.protobuf.message.Message):
+    """The privacy of ranking candidates, and how far one person can move their scores."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    K_FIELD_NUMBER: builtins.int
+    EPSILON_FIELD_NUMBER: builtins.int
+    SENSITIVITY_FIELD_NUMBER: builtins.int
+    MONOTONIC_FIELD_NUMBER: builtins.int
+    k: builtins.int
+    """How many candidates to return. From 1 to 1,000, and 1 if unset."""
+    epsilon: builtins.float
+    """The privacy of the whole ranking. At least 2^-50. Required."""
+    sensitivity: builtins.float
+    """How far one person can move any one score. They may move all of them. Above 0. Required."""
+    monotonic: builtins.bool
+    """Vouches that adding a person moves no two scores in opposite directions, as with counts. It
+    halves the noise. False if unset.
+    """
+    def __init__(
+        self,
+        *,
+        k: builtins.int | None = ...,
+        epsilon: builtins.float | None = ...,
+        sensitivity: builtins.float | None = ...,
+        monotonic: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_k", b"_k", "_monotonic", b"_monotonic", "_sensitivity", b"_sensitivity", "epsilon", b"epsilon", "k", b"k", "monotonic", b"monotonic", "sensitivity", b"sensitivity"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_k", b"_k", "_monotonic", b"_monotonic", "_sensitivity", b"_sensitivity", "epsilon", b"epsilon", "k", b"k", "monotonic", b"monotonic", "sensitivity", b"sensitivity"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_epsilon", b"_epsilon"]) -> typing.Literal["epsilon"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_k", b"_k"]) -> typing.Literal["k"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_monotonic", b"_monotonic"]) -> typing.Literal["monotonic"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_sensitivity", b"_sensitivity"]) -> typing.Literal["sensitivity"] | None: ...
+
+global___TopSelection = TopSelection
+
+@typing.final
+class SelectTopRequest(google.protobuf.message.Message):
+    """Candidates to rank."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SELECTION_FIELD_NUMBER: builtins.int
+    CANDIDATES_FIELD_NUMBER: builtins.int
+    FLOATS_FIELD_NUMBER: builtins.int
+    INTS_FIELD_NUMBER: builtins.int
+    SPEND_FIELD_NUMBER: builtins.int
+    @property
+    def selection(self) -> global___TopSelection:
+        """The privacy to give. Required."""
+
+    @property
+    def candidates(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """At least k, all different. The list must not depend on the data: any of them can be returned."""
+
+    @property
+    def floats(self) -> epsilond.v1.arrays_pb2.Floats:
+        """Finite doubles."""
+
+    @property
+    def ints(self) -> epsilond.v1.arrays_pb2.Ints:
+        """Integers."""
+
+    @property
+    def spend(self) -> epsilond.v1.spend_pb2.Spend:
+        """The budget to charge, if any."""
+
+    def __init__(
+        self,
+        *,
+        selection: global___TopSelection | None = ...,
+        candidates: collections.abc.Iterable[builtins.str] | None = ...,
+        floats: epsilond.v1.arrays_pb2.Floats | None = ...,
+        ints: epsilond.v1.arrays_pb2.Ints | None = ...,
+        spend: epsilond.v1.spend_pb2.Spend | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["floats", b"floats", "ints", b"ints", "scores", b"scores", "selection", b"selection", "spend", b"spend"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["candidates", b"candidates", "floats", b"floats", "ints", b"ints", "scores", b"scores", "selection", b"selection", "spend", b"spend"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["scores", b"scores"]) -> typing.Literal["floats", "ints"] | None: ...
+
+global___SelectTopRequest = SelectTopRequest
+
+@typing.final
+class SelectTopResponse(google.protobuf.message.Message):
+    """A ranking that is safe to publish."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CANDIDATES_FIELD_NUMBER: builtins.int
+    REPLAYED_FIELD_NUMBER: builtins.int
+    replayed: builtins.bool
+    """Whether this is the stored answer to an earlier request with the same id."""
+    @property
+    def candidates(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """k different candidates, best first by the private ranking."""
+
+    def __init__(
+        self,
+        *,
+        candidates: collections.abc.Iterable[builtins.str] | None = ...,
+        replayed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["candidates", b"candidates", "replayed", b"replayed"]) -> None: ...
+
+global___SelectTopResponse = SelectTopResponse
+
+@typing.final
+class GetKeepProbabilityRequest(google.protobuf.message.Message):
+    """Asks how likely a key is to be kept. Every field is required."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SELECTION_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    """A number of people, at least 0. The answer is not private, so do not publish it for a real key."""
+    @property
+    def selection(self) -> epsilond.v1.mechanism_pb2.KeySelection:
+        """The selection."""
+
+    def __init__(
+        self,
+        *,
+        selection: epsilond.v1.mechanism_pb2.KeySelection | None = ...,
+        count: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "count", b"count", "selection", b"selection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "count", b"count", "selection", b"selection"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
+
+global___GetKeepProbabilityRequest = GetKeepProbabilityRequest
+
+@typing.final
+class GetKeepProbabilityResponse(google.protobuf.message.Message):
+    """How likely a key is to be kept."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROBABILITY_FIELD_NUMBER: builtins.int
+    probability: builtins.float
+    """From 0 to 1."""
+    def __init__(
+        self,
+        *,
+        probability: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["probability", b"probability"]) -> None: ...
+
+global___GetKeepProbabilityResponse = GetKeepProbabilityResponse
+
+@typing.final
+class GetCountNeededRequest(google.protobuf.message.Message):
+    """Asks how many people a key needs. Every field is required."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SELECTION_FIELD_NUMBER: builtins.int
+    PROBABILITY_FIELD_NUMBER: builtins.int
+    probability: builtins.float
+    """The chance of being kept. In (0, 1)."""
+    @property
+    def selection(self) -> epsilond.v1.mechanism_pb2.KeySelection:
+        """The selection."""
+
+    def __init__(
+        self,
+        *,
+        selection: epsilond.v1.mechanism_pb2.KeySelection | None = ...,
+        probability: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_probability", b"_probability", "probability", b"probability", "selection", b"selection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_probability", b"_probability", "probability", b"probability", "selection", b"selection"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_probability", b"_probability"]) -> typing.Literal["probability"] | None: ...
+
+global___GetCountNeededRequest = GetCountNeededRequest
+
+@typing.final
+class GetCountNeededResponse(google.protobuf.message.Message):
+    """How many people a key needs."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    """The least count that is kept with at least that chance."""
+    def __init__(
+        self,
+        *,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
+
+global___GetCountNeededResponse = GetCountNeededResponse
+
+@typing.final
 class GetThresholdRequest(google.protobuf.message.Message):
     """Asks for a threshold. Every field is required."""
 

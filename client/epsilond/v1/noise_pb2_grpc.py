@@ -58,6 +58,26 @@ class NoiseServiceStub(object):
                 request_serializer=epsilond_dot_v1_dot_noise__pb2.ReleaseHistogramRequest.SerializeToString,
                 response_deserializer=epsilond_dot_v1_dot_noise__pb2.ReleaseHistogramResponse.FromString,
                 _registered_method=True)
+        self.SelectKeys = channel.unary_unary(
+                '/epsilond.v1.NoiseService/SelectKeys',
+                request_serializer=epsilond_dot_v1_dot_noise__pb2.SelectKeysRequest.SerializeToString,
+                response_deserializer=epsilond_dot_v1_dot_noise__pb2.SelectKeysResponse.FromString,
+                _registered_method=True)
+        self.SelectTop = channel.unary_unary(
+                '/epsilond.v1.NoiseService/SelectTop',
+                request_serializer=epsilond_dot_v1_dot_noise__pb2.SelectTopRequest.SerializeToString,
+                response_deserializer=epsilond_dot_v1_dot_noise__pb2.SelectTopResponse.FromString,
+                _registered_method=True)
+        self.GetKeepProbability = channel.unary_unary(
+                '/epsilond.v1.NoiseService/GetKeepProbability',
+                request_serializer=epsilond_dot_v1_dot_noise__pb2.GetKeepProbabilityRequest.SerializeToString,
+                response_deserializer=epsilond_dot_v1_dot_noise__pb2.GetKeepProbabilityResponse.FromString,
+                _registered_method=True)
+        self.GetCountNeeded = channel.unary_unary(
+                '/epsilond.v1.NoiseService/GetCountNeeded',
+                request_serializer=epsilond_dot_v1_dot_noise__pb2.GetCountNeededRequest.SerializeToString,
+                response_deserializer=epsilond_dot_v1_dot_noise__pb2.GetCountNeededResponse.FromString,
+                _registered_method=True)
         self.GetThreshold = channel.unary_unary(
                 '/epsilond.v1.NoiseService/GetThreshold',
                 request_serializer=epsilond_dot_v1_dot_noise__pb2.GetThresholdRequest.SerializeToString,
@@ -108,6 +128,34 @@ class NoiseServiceServicer(object):
 
     def ReleaseHistogram(self, request, context):
         """Adds noise to totals whose keys are private too, and returns those that reach the threshold.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SelectKeys(self, request, context):
+        """Decides which keys may be published, from how many people each has. It returns no count.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SelectTop(self, request, context):
+        """Ranks the best k of public candidates by private scores, with the exponential mechanism.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetKeepProbability(self, request, context):
+        """The chance that SelectKeys keeps a key of a given count. It costs no privacy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCountNeeded(self, request, context):
+        """How many people a key needs for SelectKeys to keep it with a given chance. It costs no privacy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -165,6 +213,26 @@ def add_NoiseServiceServicer_to_server(servicer, server):
                     servicer.ReleaseHistogram,
                     request_deserializer=epsilond_dot_v1_dot_noise__pb2.ReleaseHistogramRequest.FromString,
                     response_serializer=epsilond_dot_v1_dot_noise__pb2.ReleaseHistogramResponse.SerializeToString,
+            ),
+            'SelectKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.SelectKeys,
+                    request_deserializer=epsilond_dot_v1_dot_noise__pb2.SelectKeysRequest.FromString,
+                    response_serializer=epsilond_dot_v1_dot_noise__pb2.SelectKeysResponse.SerializeToString,
+            ),
+            'SelectTop': grpc.unary_unary_rpc_method_handler(
+                    servicer.SelectTop,
+                    request_deserializer=epsilond_dot_v1_dot_noise__pb2.SelectTopRequest.FromString,
+                    response_serializer=epsilond_dot_v1_dot_noise__pb2.SelectTopResponse.SerializeToString,
+            ),
+            'GetKeepProbability': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetKeepProbability,
+                    request_deserializer=epsilond_dot_v1_dot_noise__pb2.GetKeepProbabilityRequest.FromString,
+                    response_serializer=epsilond_dot_v1_dot_noise__pb2.GetKeepProbabilityResponse.SerializeToString,
+            ),
+            'GetCountNeeded': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCountNeeded,
+                    request_deserializer=epsilond_dot_v1_dot_noise__pb2.GetCountNeededRequest.FromString,
+                    response_serializer=epsilond_dot_v1_dot_noise__pb2.GetCountNeededResponse.SerializeToString,
             ),
             'GetThreshold': grpc.unary_unary_rpc_method_handler(
                     servicer.GetThreshold,
@@ -276,6 +344,114 @@ class NoiseService(object):
             '/epsilond.v1.NoiseService/ReleaseHistogram',
             epsilond_dot_v1_dot_noise__pb2.ReleaseHistogramRequest.SerializeToString,
             epsilond_dot_v1_dot_noise__pb2.ReleaseHistogramResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SelectKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/epsilond.v1.NoiseService/SelectKeys',
+            epsilond_dot_v1_dot_noise__pb2.SelectKeysRequest.SerializeToString,
+            epsilond_dot_v1_dot_noise__pb2.SelectKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SelectTop(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/epsilond.v1.NoiseService/SelectTop',
+            epsilond_dot_v1_dot_noise__pb2.SelectTopRequest.SerializeToString,
+            epsilond_dot_v1_dot_noise__pb2.SelectTopResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetKeepProbability(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/epsilond.v1.NoiseService/GetKeepProbability',
+            epsilond_dot_v1_dot_noise__pb2.GetKeepProbabilityRequest.SerializeToString,
+            epsilond_dot_v1_dot_noise__pb2.GetKeepProbabilityResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCountNeeded(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/epsilond.v1.NoiseService/GetCountNeeded',
+            epsilond_dot_v1_dot_noise__pb2.GetCountNeededRequest.SerializeToString,
+            epsilond_dot_v1_dot_noise__pb2.GetCountNeededResponse.FromString,
             options,
             channel_credentials,
             insecure,

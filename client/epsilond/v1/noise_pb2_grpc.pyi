@@ -43,6 +43,30 @@ class NoiseServiceStub:
     ]
     """Adds noise to totals whose keys are private too, and returns those that reach the threshold."""
 
+    SelectKeys: grpc.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.SelectKeysRequest,
+        epsilond.v1.noise_pb2.SelectKeysResponse,
+    ]
+    """Decides which keys may be published, from how many people each has. It returns no count."""
+
+    SelectTop: grpc.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.SelectTopRequest,
+        epsilond.v1.noise_pb2.SelectTopResponse,
+    ]
+    """Ranks the best k of public candidates by private scores, with the exponential mechanism."""
+
+    GetKeepProbability: grpc.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.GetKeepProbabilityRequest,
+        epsilond.v1.noise_pb2.GetKeepProbabilityResponse,
+    ]
+    """The chance that SelectKeys keeps a key of a given count. It costs no privacy."""
+
+    GetCountNeeded: grpc.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.GetCountNeededRequest,
+        epsilond.v1.noise_pb2.GetCountNeededResponse,
+    ]
+    """How many people a key needs for SelectKeys to keep it with a given chance. It costs no privacy."""
+
     GetThreshold: grpc.UnaryUnaryMultiCallable[
         epsilond.v1.noise_pb2.GetThresholdRequest,
         epsilond.v1.noise_pb2.GetThresholdResponse,
@@ -97,6 +121,30 @@ class NoiseServiceAsyncStub:
         epsilond.v1.noise_pb2.ReleaseHistogramResponse,
     ]
     """Adds noise to totals whose keys are private too, and returns those that reach the threshold."""
+
+    SelectKeys: grpc.aio.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.SelectKeysRequest,
+        epsilond.v1.noise_pb2.SelectKeysResponse,
+    ]
+    """Decides which keys may be published, from how many people each has. It returns no count."""
+
+    SelectTop: grpc.aio.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.SelectTopRequest,
+        epsilond.v1.noise_pb2.SelectTopResponse,
+    ]
+    """Ranks the best k of public candidates by private scores, with the exponential mechanism."""
+
+    GetKeepProbability: grpc.aio.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.GetKeepProbabilityRequest,
+        epsilond.v1.noise_pb2.GetKeepProbabilityResponse,
+    ]
+    """The chance that SelectKeys keeps a key of a given count. It costs no privacy."""
+
+    GetCountNeeded: grpc.aio.UnaryUnaryMultiCallable[
+        epsilond.v1.noise_pb2.GetCountNeededRequest,
+        epsilond.v1.noise_pb2.GetCountNeededResponse,
+    ]
+    """How many people a key needs for SelectKeys to keep it with a given chance. It costs no privacy."""
 
     GetThreshold: grpc.aio.UnaryUnaryMultiCallable[
         epsilond.v1.noise_pb2.GetThresholdRequest,
@@ -158,6 +206,38 @@ class NoiseServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[epsilond.v1.noise_pb2.ReleaseHistogramResponse, collections.abc.Awaitable[epsilond.v1.noise_pb2.ReleaseHistogramResponse]]:
         """Adds noise to totals whose keys are private too, and returns those that reach the threshold."""
+
+    @abc.abstractmethod
+    def SelectKeys(
+        self,
+        request: epsilond.v1.noise_pb2.SelectKeysRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[epsilond.v1.noise_pb2.SelectKeysResponse, collections.abc.Awaitable[epsilond.v1.noise_pb2.SelectKeysResponse]]:
+        """Decides which keys may be published, from how many people each has. It returns no count."""
+
+    @abc.abstractmethod
+    def SelectTop(
+        self,
+        request: epsilond.v1.noise_pb2.SelectTopRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[epsilond.v1.noise_pb2.SelectTopResponse, collections.abc.Awaitable[epsilond.v1.noise_pb2.SelectTopResponse]]:
+        """Ranks the best k of public candidates by private scores, with the exponential mechanism."""
+
+    @abc.abstractmethod
+    def GetKeepProbability(
+        self,
+        request: epsilond.v1.noise_pb2.GetKeepProbabilityRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[epsilond.v1.noise_pb2.GetKeepProbabilityResponse, collections.abc.Awaitable[epsilond.v1.noise_pb2.GetKeepProbabilityResponse]]:
+        """The chance that SelectKeys keeps a key of a given count. It costs no privacy."""
+
+    @abc.abstractmethod
+    def GetCountNeeded(
+        self,
+        request: epsilond.v1.noise_pb2.GetCountNeededRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[epsilond.v1.noise_pb2.GetCountNeededResponse, collections.abc.Awaitable[epsilond.v1.noise_pb2.GetCountNeededResponse]]:
+        """How many people a key needs for SelectKeys to keep it with a given chance. It costs no privacy."""
 
     @abc.abstractmethod
     def GetThreshold(

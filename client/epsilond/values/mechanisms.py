@@ -16,7 +16,7 @@ check_rho = checks.real("at least 2^-101", lambda value: value >= MIN_RHO)
 check_delta = checks.real("at least 0 and below 1", lambda value: 0 <= value < 1)
 
 
-def _check_sensitivity(name: str, value: Any) -> float:
+def check_sensitivity(name: str, value: Any) -> float:
     nearest = checks.positive(name, value)
     # An integer or a fraction may have no exact double, and a smaller one would be no bound.
     exact = int(value) if hasattr(value, "__index__") else value
@@ -50,8 +50,8 @@ class Mechanism:
             delta=checks.optional(check_delta),
             rho=checks.optional(check_rho),
             l0_sensitivity=checks.positive_integer,
-            linf_sensitivity=checks.optional(_check_sensitivity),
-            l2_sensitivity=checks.optional(_check_sensitivity),
+            linf_sensitivity=checks.optional(check_sensitivity),
+            l2_sensitivity=checks.optional(check_sensitivity),
             options=checks.options,
         )
         if self.epsilon is None and self.rho is None:

@@ -1,0 +1,1 @@
+"""Private selection: which keys may be published, and which candidates are best."""

@@ -1,0 +1,111 @@
+"""Private selection of keys, and of the best candidates."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+
+from epsilond.errors import InvalidArgument
+from epsilond.values import selection as values
+from epsilond.values.budgets import ChargePart
+from epsilond.values.checks import INT64_MAX
+from epsilond_backends.selection import top
+from epsilond_backends.selection.keys import key_rule
+from epsilond_backends.selection.thresholding import GaussianThresholding
+from epsilond_server.settings.limits import Limits
+from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.releases import (
+    AnswerCodec,
+    Cost,
+    Release,
+    public_text,
+    shortest_decimal,
+)
+from epsilond_server.use_cases.spending import Spending
+
+
+@dataclass(frozen=True)
+class Selecting:
+    """Each answer is smaller than its request, so none can pass the limit on a message."""
+
+    spending: Spending
+    limits: Limits
+    keys_codec: AnswerCodec[values.SelectedKeys]
+    top_codec: AnswerCodec[values.SelectedTop]
+
+    def keys(self, request: values.KeysRequest, context: Context) -> values.SelectedKeys:
+        self.limits.enforce("max_values", len(request.keys), "values", field="keys")
+        rule = key_rule(request.selection)
+
+        def draw() -> values.SelectedKeys:
+            # Sorted, since the request's order may tell which key has the most people.
+            kept = sorted(itertools.compress(request.keys, rule.keep(request.counts).tolist()))
+            return values.SelectedKeys(keys=kept, strategy=rule.strategy)
+
+        release = Release(
+            operation="select_keys",
+            # The keys are private, and so is their number.
+            parameters=lambda: public_text(selection=request.selection),
+            cost=key_selection_cost(request.selection),
+            draw=draw,
+            codec=self.keys_codec,
+        )
+        return self.spending.release(request.spend, context.caller, release)
+
+    def top(self, request: values.TopRequest, context: Context) -> values.SelectedTop:
+        self.limits.enforce("max_values", len(request.candidates), "values", field="candidates")
+
+        def draw() -> values.SelectedTop:
+            winners = top.select_top(request.scores, request.selection)
+            return values.SelectedTop(candidates=[request.candidates[index] for index in winners])
+
+        release = Release(
+            operation="select_top",
+            # The candidates are public, but their order may not be.
+            parameters=lambda: public_text(
+                selection=request.selection, length=len(request.candidates)
+            ),
+            cost=(_top_cost(request.selection),),
+            draw=draw,
+            codec=self.top_codec,
+        )
+        return self.spending.release(request.spend, context.caller, release)
+
+
+def keep_probability(request: values.KeepProbabilityRequest, _: Context) -> values.KeepProbability:
+    probability = key_rule(request.selection).keep_probability(request.count)
+    return values.KeepProbability(probability=probability)
+
+
+def count_needed(request: values.CountNeededRequest, _: Context) -> values.CountNeeded:
+    count = key_rule(request.selection).count_for(request.probability)
+    if count > INT64_MAX:
+        message = "needs, with this selection, a count that does not fit in 64 bits"
+        raise InvalidArgument(message, field="probability")
+    return values.CountNeeded(count=count)
+
+
+def key_selection_cost(selection: values.KeySelection) -> Cost:
+    """Parts that add up to the selection's epsilon, or rho, and its delta."""
+    rule, delta = key_rule(selection), shortest_decimal(selection.delta)
+    if selection.epsilon is None:
+        assert selection.rho is not None
+        return (ChargePart(mechanism="gaussian", rho=shortest_decimal(selection.rho), delta=delta),)
+    epsilon = shortest_decimal(selection.epsilon)
+    if not isinstance(rule, GaussianThresholding):
+        return (ChargePart(mechanism=rule.strategy.value, epsilon=epsilon, delta=delta),)
+    rho, half = shortest_decimal(rule.rho), delta / 2
+    return (
+        ChargePart(mechanism="gaussian", epsilon=epsilon, delta=half, rho=rho),
+        ChargePart(mechanism="threshold", epsilon=Decimal(0), delta=half),
+    )
+
+
+def _top_cost(selection: values.TopSelection) -> ChargePart:
+    rho = top.top_rho(selection)
+    return ChargePart(
+        mechanism="exponential",
+        epsilon=shortest_decimal(selection.epsilon),
+        delta=Decimal(0),
+        rho=shortest_decimal(rho) if math.isfinite(rho) else None,
+    )
