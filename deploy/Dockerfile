@@ -33,8 +33,11 @@ LABEL org.opencontainers.image.title="epsilond" \
       org.opencontainers.image.description="Differential privacy over gRPC" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /opt/epsilond /opt/epsilond
+ENV PATH=/opt/epsilond/bin:/usr/bin:/bin
 # A ledger file would die with its container, and the next one would hand out fresh budget.
-ENV PATH=/opt/epsilond/bin:/usr/bin:/bin EPSILOND_LEDGER=none
+ENV EPSILOND_LEDGER=none
+# NumPy would start a thread for each of the node's cores, whatever the container's limit.
+ENV OPENBLAS_NUM_THREADS=1
 # A number, because Kubernetes cannot check runAsNonRoot against a name.
 USER 65532:65532
 ENTRYPOINT ["epsilond"]

@@ -14,10 +14,10 @@ from tests.deploy import manifests
 
 class Cluster:
     def __init__(self, kubeconfig):
-        self._kubeconfig = kubeconfig
+        self.kubeconfig = kubeconfig
 
     def run(self, name, *arguments, input=None):
-        return manifests.run(name, *arguments, input=input, kubeconfig=self._kubeconfig)
+        return manifests.run(name, *arguments, input=input, kubeconfig=self.kubeconfig)
 
     def new_namespace(self):
         """One that holds pods to the `restricted` level, and warns of workloads that break it."""

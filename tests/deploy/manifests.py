@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -88,3 +89,12 @@ def only(kind, documents):
 def pod_spec(workload):
     spec = workload["spec"].get("jobTemplate", workload)["spec"]
     return spec["template"]["spec"]
+
+
+def image_variables():
+    dockerfile = (needs.ROOT / "deploy/Dockerfile").read_text()
+    return dict(re.findall(r"^ENV (\w+)=(.*)$", dockerfile, re.MULTILINE))
+
+
+def mebibytes(quantity):
+    return int(quantity[:-2]) * {"Mi": 1, "Gi": 1024}[quantity[-2:]]

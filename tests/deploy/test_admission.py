@@ -1,9 +1,17 @@
 """A real kube-apiserver judges every manifest at the `restricted` Pod Security level."""
 
+import os
+import re
+import shutil
+import subprocess
+
 import pytest
+import yaml
 
 from tests.deploy import apiserver, manifests, workloads
 from tests.deploy.network import private_network
+from tests.support import needs
+from tests.test_docs import BLOCK
 
 pytestmark = pytest.mark.system
 
@@ -92,3 +100,26 @@ def test_a_spoiled_sidecar_is_refused(cluster, namespace, change, complaint):
         with pytest.raises(manifests.Refused, match=complaint):
             cluster.create(namespace, document)
     assert cluster.get(namespace, "pods") == []
+
+
+def test_the_steps_in_the_docs_give_a_sidecar_and_a_shared_service(cluster, namespace, tmp_path):
+    shutil.copytree(manifests.KUSTOMIZE, tmp_path / "epsilond")
+    shutil.copytree(manifests.CHART, tmp_path / "deploy/helm/epsilond")
+    (tmp_path / "app.yaml").write_text(yaml.safe_dump(workloads.workload("Deployment")))
+    cluster.run("kubectl", "config", "set-context", "test", f"--namespace={namespace}")
+    path = [*(os.path.dirname(manifests.tool(name)) for name in ("kubectl", "helm")), os.defpath]
+    variables = {"KUBECONFIG": cluster.kubeconfig, "HOME": tmp_path, "PATH": os.pathsep.join(path)}
+    for left_out, language, text in BLOCK.findall((needs.ROOT / "docs/kubernetes.md").read_text()):
+        if file := re.match(r"# (\w+\.yaml)\n", text):
+            (tmp_path / file[1]).write_text(text)
+        elif language == "sh" and not left_out:
+            subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=variables, check=True)
+    for where in (namespace, "privacy"):
+        (deployment,) = cluster.get(where, "deployments")
+        spec = manifests.pod_spec(deployment)
+        server = spec.get("initContainers", spec["containers"])[0]
+        assert server["image"] == "registry.example.com/epsilond:0.1.0"
+        (source,) = [each["valueFrom"] for each in server["env"] if "valueFrom" in each]
+        secrets = {each["metadata"]["name"]: each["data"] for each in cluster.get(where, "secrets")}
+        assert source["secretKeyRef"]["key"] in secrets[source["secretKeyRef"]["name"]]
+        assert all(v["secret"]["secretName"] in secrets for v in spec["volumes"] if "secret" in v)
