@@ -7,6 +7,7 @@ from epsilond.api.aggregation import AggregationApi, AsyncAggregationApi
 from epsilond.api.budgets import AsyncBudgetsApi, BudgetsApi
 from epsilond.api.noise import AsyncNoiseApi, NoiseApi
 from epsilond.connection import Connection, default_address
+from epsilond.credentials import Credentials, File
 from epsilond.embedded import EmbeddedServer
 from epsilond.transport import AsyncTransport, Transport
 from epsilond.values.checks import MAX_MESSAGE_BYTES
@@ -17,11 +18,23 @@ class _Client:
         self,
         address: str | None = None,
         *,
+        token: str | None = None,
+        token_file: File | None = None,
+        tls: bool | None = None,
+        server_ca: File | None = None,
+        client_cert: File | None = None,
+        client_key: File | None = None,
+        server_name: str | None = None,
         timeout: float = 130.0,
         retry_seconds: float = 30.0,
         max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> None:
         """Connect to `address`: "unix:PATH" or "host:port", by default $EPSILOND_ADDRESS.
+
+        The caller is known by its `token`, or the one in `token_file`, or by the PEM files
+        `client_cert` and `client_key`. The server's certificate must be signed by an authority
+        in `server_ca` or, with only `tls=True`, by a public one. It must name the address's host,
+        or `server_name`. Each of these defaults to its variable, such as $EPSILOND_TOKEN_FILE.
 
         `timeout` is the deadline of a call that gives none, in seconds. While the server is
         unavailable, a budgeted release is tried again for up to `retry_seconds`.
@@ -33,6 +46,15 @@ class _Client:
             timeout=timeout,
             retry_seconds=retry_seconds,
             max_message_bytes=max_message_bytes,
+            credentials=Credentials.with_variables(
+                token=token,
+                token_file=token_file,
+                tls=tls,
+                server_ca=server_ca,
+                client_cert=client_cert,
+                client_key=client_key,
+                server_name=server_name,
+            ),
         )
         self._connect(self.connection)
 
@@ -41,7 +63,7 @@ class _Client:
         """A client with an `EmbeddedServer` of its own, which stops when the client closes."""
         server = EmbeddedServer(**settings)
         most = int(settings.get("max_message_bytes", MAX_MESSAGE_BYTES))
-        client = cls(server.address, max_message_bytes=most)
+        client = cls(server.address, tls=False, max_message_bytes=most)
         client._server = server
         return client
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import grpc
 
+from epsilond.addresses import is_local
+from epsilond.credentials import Credentials
+from epsilond.errors import InvalidArgument
 from epsilond.values import checks
 
 DEFAULT_ADDRESS = "127.0.0.1:7433"
@@ -20,6 +23,7 @@ class Connection:
     timeout: float
     retry_seconds: float
     max_message_bytes: int
+    credentials: Credentials
 
     def __post_init__(self) -> None:
         checks.apply(
@@ -29,19 +33,38 @@ class Connection:
             retry_seconds=checks.non_negative,
             max_message_bytes=checks.integer(1, 2**31 - 1),
         )
+        is_exposed = not (self.credentials.uses_tls() or is_local(self.address))
+        if self.credentials.current_token() and is_exposed and self.credentials.tls is None:
+            raise InvalidArgument(
+                "a token would cross the network in the clear. Give server_ca, or tls=True for a "
+                "public authority, or tls=False if the network encrypts (as variables: "
+                "EPSILOND_SERVER_CA, EPSILOND_TLS)",
+                field="tls",
+            )
 
     def open(self) -> grpc.Channel:
+        if self.credentials.uses_tls():
+            return grpc.secure_channel(
+                self.address, self.credentials.for_channel(), self._options()
+            )
         return grpc.insecure_channel(self.address, self._options())
 
     def open_async(self) -> grpc.aio.Channel:
+        if self.credentials.uses_tls():
+            return grpc.aio.secure_channel(
+                self.address, self.credentials.for_channel(), self._options()
+            )
         return grpc.aio.insecure_channel(self.address, self._options())
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The headers that go with every call."""
-        return ()
+        token = self.credentials.current_token()
+        return (("authorization", f"Bearer {token}"),) if token else ()
 
-    def _options(self) -> list[tuple[str, int]]:
+    def _options(self) -> list[tuple[str, int | str]]:
+        name = self.credentials.server_name
         return [
+            *([("grpc.ssl_target_name_override", name)] if name else []),
             ("grpc.max_receive_message_length", self.max_message_bytes),
             # Only the SDK knows which calls are safe to repeat, so gRPC must repeat none.
             ("grpc.enable_retries", 0),

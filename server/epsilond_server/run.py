@@ -1,13 +1,19 @@
 """Runs a server in this process."""
 
 import asyncio
-import logging
+import os
+import resource
 from collections.abc import Callable
 
 from epsilond_server.edge.server import serve
 from epsilond_server.settings.groups import Settings
+from epsilond_server.telemetry.logs import start_logging
 
 
 def run(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
-    logging.basicConfig(level=settings.serving.log_level.upper())
+    start_logging(settings.telemetry)
+    # gRPC's C core writes lines of its own format, one for every failed handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # A core dump would put private values on disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     asyncio.run(serve(settings, on_ready))

@@ -1,17 +1,20 @@
 """Runs blocking use cases away from the event loop, which must stay free for health checks."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import ParamSpec, Protocol, TypeVar
 
 from epsilond.values.spend import Spend
+from epsilond_server.edge.rooms import Room
+from epsilond_server.settings.load import LoadSettings
 from epsilond_server.use_cases.context import Context
+from epsilond_server.workers.capacity import usable_cores
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_COMPUTE_THREADS = 4
 _LEDGER_THREADS = 16
 
 
@@ -26,15 +29,28 @@ R = TypeVar("R", bound=Releasing)
 class Threads:
     """Two pools, so that a ledger that hangs holds up no call that does not need it."""
 
-    def __init__(self) -> None:
-        self._compute = ThreadPoolExecutor(_COMPUTE_THREADS, "compute")
+    def __init__(self, settings: LoadSettings) -> None:
+        # With only one, a small call would wait for the whole of a large one.
+        count = settings.compute_threads or min(max(2, usable_cores()), 8)
+        self._compute = ThreadPoolExecutor(count, "compute")
         self._ledger = ThreadPoolExecutor(_LEDGER_THREADS, "ledger")
+        most = max(_LEDGER_THREADS, settings.max_calls // 2)
+        self._ledger_calls = Room(most, limit="max_calls", what="calls to the ledger")
 
     def computing(self, work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
-        return _on(self._compute, work)
+        return lambda *args, **kwargs: _result(self._compute.submit(work, *args, **kwargs))
 
     def using_ledger(self, work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
-        return _on(self._ledger, work)
+        """It raises `Overloaded` in place of starting, so draw and charge within `work`."""
+
+        async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            await self._ledger_calls.take(1, 0)
+            try:
+                return await _result(self._ledger.submit(work, *args, **kwargs))
+            finally:
+                self._ledger_calls.give()
+
+        return run
 
     def releasing(self, work: Callable[[R, Context], T]) -> Callable[[R, Context], Awaitable[T]]:
         """For a use case that needs the ledger only if its request names a budget."""
@@ -46,5 +62,15 @@ class Threads:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _on(pool: ThreadPoolExecutor, work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
-    return lambda *args, **kwargs: asyncio.wrap_future(pool.submit(work, *args, **kwargs))
+async def _result(job: Future[T]) -> T:
+    try:
+        return await asyncio.wrap_future(job)
+    except asyncio.CancelledError:
+        # A running thread cannot be stopped, so its call keeps its room until it ends.
+        if not job.cancel():
+            with contextlib.suppress(Exception):
+                await asyncio.wrap_future(job)
+        raise
+    finally:
+        # A failed job holds its error, whose traceback holds this frame.
+        del job

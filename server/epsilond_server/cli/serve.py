@@ -1,15 +1,15 @@
 """`epsilond serve`, whose options come from the settings."""
 
 import dataclasses
+import os
+import signal
 import typing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from epsilond_server.settings.groups import Settings
-
-_GROUPS = typing.get_type_hints(Settings)
+from epsilond_server.settings.groups import GROUPS, SETTINGS, Settings
 
 
 class _ListItem(click.types.StringParamType):
@@ -36,21 +36,24 @@ def settings_from(options: dict[str, Any]) -> Settings:
     return Settings(
         **{
             name: group(**{field.name: options[field.name] for field in dataclasses.fields(group)})
-            for name, group in _GROUPS.items()
+            for name, group in GROUPS.items()
         }
     )
 
 
-@click.command(
-    params=[_option(field) for group in _GROUPS.values() for field in dataclasses.fields(group)]
-)
+@click.command(params=[_option(field) for field in SETTINGS.values()])
 def serve(**options: Any) -> None:
     """Run the server.
 
     Each option is also a variable: --max-values is EPSILOND_MAX_VALUES. In a variable, commas
     separate the items of a list.
     """
+    # A container's first process ignores a signal that it has no handler for. Until the server
+    # takes these over, there is no call to finish.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
+    settings = settings_from(options)
     # The other commands start faster without the server's imports.
     from epsilond_server.run import run
 
-    run(settings_from(options))
+    run(settings)

@@ -1,33 +1,33 @@
 """Serves a route: decode, call its use case, encode."""
 
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import grpc
 
 from epsilond.wire.conversion import Scrutiny
-from epsilond_server.edge import statuses
+from epsilond_server.edge.exchange import SMALL_MESSAGE_BYTES, Exchange
+from epsilond_server.edge.gate import Gate, Work
 from epsilond_server.edge.routes import Route
 from epsilond_server.settings.limits import Limits
 from epsilond_server.threads import Threads
 from epsilond_server.use_cases.context import Context
 
 T = TypeVar("T")
-GrpcCall: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-
-# Converting a larger message would hold up the event loop.
-_SMALL_MESSAGE_BYTES = 4096
 
 
 def service_handlers(
-    routes: Iterable[Route], limits: Limits, threads: Threads
+    routes: Iterable[Route], gate: Gate, limits: Limits, threads: Threads
 ) -> dict[str, grpc.GenericRpcHandler]:
     """A gRPC handler for each service, by its full name."""
     services: dict[str, dict[str, Any]] = {}
     for route in routes:
-        methods = services.setdefault(route.rpc.service, {})
-        methods[route.rpc.name] = _Method(route, limits, threads).handler()
+        rpc = route.rpc
+        services.setdefault(rpc.service, {})[rpc.name] = gate.handler(
+            _Method(route, limits, threads).work(),
+            streams_results=rpc.streams_results,
+            method=f"{rpc.service}/{rpc.name}",
+        )
     return {
         name: grpc.method_handlers_generic_handler(name, methods)
         for name, methods in services.items()
@@ -41,46 +41,41 @@ class _Method:
         self._limits = limits
         self._threads = threads
 
-    def handler(self) -> Any:
+    def work(self) -> Work:
         if not self._rpc.streams_requests:
-            return grpc.unary_unary_rpc_method_handler(self._unary)
-        if self._rpc.streams_results:
-            return grpc.stream_stream_rpc_method_handler(self._each)
-        return grpc.stream_unary_rpc_method_handler(self._upload)
+            return self._unary
+        return self._each if self._rpc.streams_results else self._upload
 
-    async def _unary(self, data: bytes, call: GrpcCall) -> bytes:
-        async def work(context: Context) -> bytes:
-            result = await self._answer(await self._decode(data), context)
-            return await self._convert(len(data), self._rpc.result.encode, result)
+    async def _unary(self, exchange: Exchange) -> bytes:
+        context = exchange.context()
+        return await self._reply(await exchange.request(), context)
 
-        return await self._guarded(work, call)
+    async def _each(self, exchange: Exchange) -> None:
+        exchange.context()
+        await exchange.open_stream()
+        while (data := await exchange.next_request()) is not None:
+            # Asked anew, so that a token or a grant that is withdrawn ends an open stream too.
+            data = await self._reply(data, exchange.context())
+            await exchange.send(data)
+            del data
 
-    async def _each(self, messages: AsyncIterator[bytes], call: GrpcCall) -> AsyncIterator[bytes]:
-        async for data in messages:
-            yield await self._unary(data, call)
+    async def _upload(self, exchange: Exchange) -> bytes:
+        context = exchange.context()
+        await exchange.open_stream()
+        requests = (await self._decode(data) async for data in exchange.upload())
+        result = await self._answer(requests, context)
+        return await self._threads.computing(self._rpc.result.encode)(result)
 
-    async def _upload(self, messages: AsyncIterator[bytes], call: GrpcCall) -> bytes:
-        async def work(context: Context) -> bytes:
-            result = await self._answer(
-                (await self._decode(data) async for data in messages), context
-            )
-            return await self._threads.computing(self._rpc.result.encode)(result)
-
-        return await self._guarded(work, call)
-
-    async def _guarded(self, work: Callable[[Context], Awaitable[bytes]], call: GrpcCall) -> bytes:
-        seconds = call.time_remaining()
-        try:
-            return await work(Context(deadline=seconds and time.monotonic() + seconds))
-        except Exception as fault:
-            error = statuses.as_error(fault)
-        await statuses.abort(call, error)
+    async def _reply(self, data: bytes, context: Context) -> bytes:
+        result = await self._answer(await self._decode(data), context)
+        return await self._convert(len(data), self._rpc.result.encode, result)
 
     async def _decode(self, data: bytes) -> Any:
         scrutiny = Scrutiny(self._limits.max_event_nodes)
         return await self._convert(len(data), self._rpc.request.decode, data, scrutiny)
 
     async def _convert(self, size: int, convert: Callable[..., T], *arguments: Any) -> T:
-        if size <= _SMALL_MESSAGE_BYTES:
+        # Converting a larger message would hold up the event loop.
+        if size <= SMALL_MESSAGE_BYTES:
             return convert(*arguments)
         return await self._threads.computing(convert)(*arguments)

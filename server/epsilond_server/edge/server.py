@@ -2,55 +2,99 @@
 
 import asyncio
 import logging
-import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, closing
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
-from epsilond import errors
 from epsilond_server.application import application
+from epsilond_server.authentication.identity import Authentication
+from epsilond_server.authentication.reloading import keep_fresh
+from epsilond_server.edge.admission import Admission
+from epsilond_server.edge.exchange import SMALL_MESSAGE_BYTES
+from epsilond_server.edge.gate import Gate
 from epsilond_server.edge.handlers import service_handlers
+from epsilond_server.edge.health import HEALTH_SERVICE, Health
+from epsilond_server.edge.listening import listen
+from epsilond_server.edge.options import server_options
+from epsilond_server.edge.reflection import reflection_handlers
+from epsilond_server.edge.stopping import Stopping
 from epsilond_server.settings.groups import Settings
+from epsilond_server.telemetry.logs import log_loop_fault
+from epsilond_server.telemetry.observing import observing
 from epsilond_server.threads import Threads
+from epsilond_server.workers.capacity import memory_limit
 
 logger = logging.getLogger(__name__)
 
 
 async def serve(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
     """Serve until SIGTERM or SIGINT."""
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    threads = Threads()
-    async with application(settings, threads) as routes:
-        services = service_handlers(routes, settings.limits, threads)
-        server = grpc.aio.server(
-            handlers=list(services.values()),
-            options=[
-                ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
-                # Otherwise a second server would silently share the port.
-                ("grpc.so_reuseport", 0),
-            ],
-        )
-        status = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(status, server)
-        reflection.enable_server_reflection(
-            [*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
-        for name in services:
-            await status.set(name, health_pb2.HealthCheckResponse.SERVING)
-        for address in settings.serving.listen:
-            try:
-                server.add_insecure_port(address)
-            except RuntimeError:
-                message = f"cannot listen on {address}"
-                raise errors.FailedPrecondition(message, field="listen") from None
-        await server.start()
-        logger.info("Serving on %s", ", ".join(settings.serving.listen))
+    asyncio.get_running_loop().set_exception_handler(log_loop_fault)
+    authentication = Authentication(settings.security)
+    admission = Admission(settings.load, settings.limits.max_message_bytes, memory_limit())
+    gauges = {
+        "calls in progress": lambda: admission.calls.used,
+        "open streams": lambda: admission.streams.used,
+    }
+    async with AsyncExitStack() as stack:
+        observers = stack.enter_context(observing(settings.telemetry, gauges, authentication.files))
+        threads = stack.enter_context(closing(Threads(settings.load)))
+        routes = await stack.enter_async_context(application(settings, threads))
+        if authentication.files:
+            stack.callback(asyncio.create_task(keep_fresh(authentication.files)).cancel)
+
+        gate = Gate(admission, authentication, observers)
+        services = service_handlers(routes, gate, settings.limits, threads)
+        health = Health(services)
+        reflection = reflection_handlers([*services, HEALTH_SERVICE], gate)
+        handlers = [*services.values(), health.handler(gate), *reflection]
+        api = await _start_api(handlers, settings, authentication)
+        stack.push_async_callback(api.stop, None)
+        # Its own admission, so that nothing sent to the API can keep a probe waiting.
+        probes = Admission(settings.load, SMALL_MESSAGE_BYTES, memory_limit())
+        if probed := await _start_health(
+            health.handler(Gate(probes, authentication, [])), settings
+        ):
+            stack.push_async_callback(probed.stop, None)
+
+        stopping = Stopping(settings.serving)
+        logger.info("Ready")
         on_ready()
-        await stopping.wait()
-        await status.enter_graceful_shutdown()
-        await server.stop(settings.serving.grace_seconds)
-    threads.close()
+        await stopping.asked.wait()
+        logger.info("Stopping")
+        health.draining.set()
+        await stopping.drain()
+        health.closing.set()
+        await api.stop(stopping.seconds_for_calls)
+    logger.info("Stopped")
+
+
+async def _start_api(
+    handlers: Sequence[grpc.GenericRpcHandler], settings: Settings, authentication: Authentication
+) -> grpc.aio.Server:
+    serving = settings.serving
+    options = server_options(serving, settings.limits.max_message_bytes)
+    server = grpc.aio.server(handlers=handlers, options=options)
+    for address in serving.listen:
+        tls = authentication.port_credentials()
+        bound = listen(server, address, tls, socket_mode=serving.socket_mode, field="listen")
+        logger.info("Serving on %s%s", bound, " with TLS" if tls else "")
+        if lacking := settings.security.lacks(address):
+            logger.warning("%s is open to other machines without %s", bound, lacking)
+    await server.start()
+    return server
+
+
+async def _start_health(
+    handler: grpc.GenericRpcHandler, settings: Settings
+) -> grpc.aio.Server | None:
+    serving = settings.serving
+    if not (address := serving.health_listen):
+        return None
+    options = server_options(serving, SMALL_MESSAGE_BYTES)
+    server = grpc.aio.server(handlers=[handler], options=options)
+    bound = listen(server, address, None, socket_mode=serving.socket_mode, field="health_listen")
+    logger.info("Serving health checks on %s", bound)
+    await server.start()
+    return server

@@ -1,7 +1,7 @@
 """The one place where an exception becomes a gRPC status."""
 
+import asyncio
 import logging
-import traceback
 from typing import Any, NoReturn
 
 import grpc
@@ -9,17 +9,18 @@ from google.rpc import error_details_pb2, status_pb2
 
 from epsilond import errors
 from epsilond.wire import status as wire
+from epsilond_server.telemetry.logs import type_and_place
 
 logger = logging.getLogger(__name__)
 
 
 def as_error(fault: Exception) -> errors.EpsilondError:
+    if not isinstance(fault, errors.EpsilondError):
+        logger.error("A call failed with %s", type_and_place(fault))
+    # These lead to the request, in cycles that would keep its memory until the next collection.
+    fault.__traceback__ = fault.__context__ = fault.__cause__ = None
     if isinstance(fault, errors.EpsilondError):
         return fault
-    # A stranger's exception may quote a private value, so only its type and place are kept.
-    frames = traceback.extract_tb(fault.__traceback__)
-    places = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
-    logger.error("A call failed with %s at %s", type(fault).__name__, places)
     return errors.Internal("the server failed; its log has the place")
 
 
@@ -35,4 +36,8 @@ async def abort(call: grpc.aio.ServicerContext[Any, Any], error: errors.Epsilond
         (wire.TRAILER, detail.SerializeToString()),
         ("grpc-status-details-bin", rich.SerializeToString()),
     )
-    await call.abort(code, text, trailers)
+    try:
+        await call.abort(code, text, trailers)
+    except grpc.aio.InternalError:
+        # The caller has gone.
+        raise asyncio.CancelledError from None

@@ -1,0 +1,93 @@
+"""The callers file. No error quotes a value from it, since any of them may be a token."""
+
+import hashlib
+import hmac
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from epsilond.credentials import TOKEN, read
+from epsilond.errors import InvalidArgument
+from epsilond.values import checks
+from epsilond_server.use_cases.context import ANONYMOUS, Caller
+
+K = TypeVar("K")
+
+_SHORTEST_TOKEN = 16
+_HASHED = "sha256:"
+_LISTS = ("tokens", "certificates", "budgets")
+
+
+@dataclass(frozen=True)
+class Callers:
+    by_digest: dict[bytes, Caller] = field(default_factory=dict, repr=False)
+    by_certificate_name: dict[str, Caller] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            tables = tomllib.loads(read("callers_file", path).decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise InvalidArgument("must be UTF-8 text", field="callers_file") from None
+        except tomllib.TOMLDecodeError as error:
+            place = "".join(re.findall(r" \(at [\w ,]+\)$", str(error)))
+            raise InvalidArgument(f"is not valid TOML{place}", field="callers_file") from None
+        callers = cls()
+        for name, table in tables.items():
+            try:
+                callers._add(name, table)
+            except InvalidArgument as error:
+                error.add_parent(f"callers_file[{name}]")
+                raise
+        return callers
+
+    def with_token(self, token: str) -> Caller | None:
+        """Compares digests, all of them and in constant time, so timing tells nothing of one."""
+        digest = hashlib.sha256(token.encode(errors="replace")).digest()
+        found = None
+        for known, caller in self.by_digest.items():
+            if hmac.compare_digest(known, digest):
+                found = caller
+        return found
+
+    def with_certificate(self, names: Iterable[str]) -> set[Caller]:
+        return {self.by_certificate_name[n] for n in names if n in self.by_certificate_name}
+
+    def _add(self, name: str, table: Any) -> None:
+        if checks.name("name", name) == ANONYMOUS.name:
+            raise InvalidArgument("this name is kept for servers with no authentication")
+        if not isinstance(table, dict) or table.keys() - {"role", *_LISTS}:
+            raise InvalidArgument(f"must be a table with no keys but role, {', '.join(_LISTS)}")
+        if (role := table.get("role", "caller")) not in ("caller", "admin"):
+            raise InvalidArgument('must be "caller" or "admin"', field="role")
+        tokens, certificates, budgets = (_texts(table, key) for key in _LISTS)
+        caller = Caller(name=name, is_admin=role == "admin", budgets=budgets)
+        _claim(self.by_digest, map(_digest, tokens), caller, "tokens")
+        _claim(self.by_certificate_name, certificates, caller, "certificates")
+
+
+def _texts(table: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    items = table.get(key, [])
+    if not (isinstance(items, list) and all(isinstance(item, str) and item for item in items)):
+        raise InvalidArgument('must be a list of strings, such as ["..."]', field=key)
+    return tuple(items)
+
+
+def _digest(token: str) -> bytes:
+    if token.startswith(_HASHED):
+        if not re.fullmatch("[0-9a-fA-F]{64}", digits := token.removeprefix(_HASHED)):
+            raise InvalidArgument(f"{_HASHED} must be followed by 64 hex digits", field="tokens")
+        return bytes.fromhex(digits)
+    if len(token) < _SHORTEST_TOKEN or not TOKEN.fullmatch(token):
+        message = f"each must be {_SHORTEST_TOKEN} or more ASCII characters, with no spaces"
+        raise InvalidArgument(message, field="tokens")
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _claim(owners: dict[K, Caller], keys: Iterable[K], caller: Caller, field: str) -> None:
+    for key in keys:
+        if (owner := owners.setdefault(key, caller)) != caller:
+            raise InvalidArgument(f"one of them also belongs to {owner.name!r}", field=field)

@@ -1,0 +1,64 @@
+"""Tells who made a call."""
+
+from typing import Any
+
+import grpc
+
+from epsilond.errors import Unauthenticated
+from epsilond_server.authentication.callers import Callers
+from epsilond_server.authentication.certificates import Certificates, port_credentials
+from epsilond_server.authentication.reloading import Reloaded
+from epsilond_server.settings.security import SecuritySettings
+from epsilond_server.use_cases.context import ANONYMOUS, Caller
+
+
+class Authentication:
+    def __init__(self, settings: SecuritySettings) -> None:
+        self._certificates: Reloaded[Certificates] | None = None
+        self._callers: Reloaded[Callers] | None = None
+        key, chain, client_ca = settings.tls_key, settings.tls_cert, settings.tls_client_ca
+        if key and chain:
+            self._certificates = Reloaded(
+                "certificates", lambda: Certificates.read(key, chain, client_ca)
+            )
+        if path := settings.callers_file:
+            self._callers = Reloaded("callers", lambda: Callers.read(path))
+        self._is_mutual = client_ca is not None
+        self.files: list[Reloaded[Any]] = [f for f in (self._certificates, self._callers) if f]
+
+    def port_credentials(self) -> grpc.ServerCredentials | None:
+        return port_credentials(self._certificates) if self._certificates else None
+
+    def identify(self, call: grpc.aio.ServicerContext[Any, Any]) -> Caller:
+        if self._callers:
+            return self._look_up(self._callers.current, call)
+        if not self._is_mutual:
+            return ANONYMOUS
+        name = next(iter(_certificate_names(call)), ANONYMOUS.name)
+        if name == ANONYMOUS.name:
+            raise Unauthenticated("the client's certificate names nobody")
+        return Caller(name=name, budgets=("*",))
+
+    def _look_up(self, callers: Callers, call: grpc.aio.ServicerContext[Any, Any]) -> Caller:
+        headers: Any = call.invocation_metadata() or ()
+        if given := [value for key, value in headers if key == "authorization"]:
+            scheme, _, token = given[0].partition(" ")
+            if len(given) > 1 or scheme.lower() != "bearer":
+                raise Unauthenticated("there must be one header `authorization: Bearer TOKEN`")
+            # A wrong token is never excused by a certificate, which may be that of a proxy.
+            if caller := callers.with_token(token.strip()):
+                return caller
+            raise Unauthenticated("the token is not known")
+        named = callers.with_certificate(_certificate_names(call)) if self._is_mutual else set()
+        if len(named) > 1:
+            raise Unauthenticated("the client's certificate names more than one caller")
+        if not named:
+            raise Unauthenticated(
+                "a token is needed: set EPSILOND_TOKEN, or send `authorization: Bearer TOKEN`"
+            )
+        return named.pop()
+
+
+def _certificate_names(call: grpc.aio.ServicerContext[Any, Any]) -> list[str]:
+    """The subject's alternative names or, if it has none, its common name."""
+    return [name.decode(errors="replace") for name in call.peer_identities() or ()]
