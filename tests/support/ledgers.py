@@ -28,13 +28,15 @@ def ledger_url(request, tmp_path):
     return request.getfixturevalue("postgres").new_database()
 
 
-def run_sql(url, statement):
+def connect(url):
     """Go behind the ledger's back."""
     if url.startswith("sqlite"):
-        connection = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
-    else:
-        connection = psycopg.connect(url, autocommit=True)
-    with closing(connection):
+        return sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+    return psycopg.connect(url, autocommit=True)
+
+
+def run_sql(url, statement):
+    with closing(connect(url)) as connection:
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else None
 

@@ -26,9 +26,13 @@ def _programs():
 
 
 class Postgres:
-    """Use it as a context manager, and call `new_database()` for each ledger."""
+    """Use it as a context manager, and call `new_database()` for each ledger.
 
-    def __init__(self):
+    Commits survive its crashes without `fsync`, which only a crash of the machine calls for.
+    """
+
+    def __init__(self, *, fsync=False):
+        self._fsync = fsync
         self._programs = _programs()
         self._folder = Path(tempfile.mkdtemp(prefix="epsilond-postgres-"))
         self._numbers = itertools.count()
@@ -72,7 +76,7 @@ class Postgres:
 
     def start(self):
         options = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories="
-        self._process = self._run("postgres", *options.split())
+        self._process = self._run("postgres", *options.split(), f"--fsync={self._fsync}")
         deadline = time.monotonic() + 60
         while True:
             with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):

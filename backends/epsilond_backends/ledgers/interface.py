@@ -90,6 +90,10 @@ class Ledger(ABC):
     def __init__(self, url: str) -> None:
         self.url = url
 
+    def check(self) -> None:
+        """Raise what the first call would. The server does this as it starts."""
+        self.read("")
+
     @abstractmethod
     def create(self, terms: Terms) -> bool:
         """Store a new budget. Return False, changing nothing, if the name is taken."""

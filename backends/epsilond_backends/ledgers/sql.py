@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 from epsilond.errors import Unavailable
 from epsilond.values.budgets import Charge
 from epsilond_backends.ledgers import rows
+from epsilond_backends.ledgers.idioms import Idioms
 from epsilond_backends.ledgers.interface import Entry, Ledger, Standing, Terms
 
 if TYPE_CHECKING:
     from sqlalchemy.engine.interfaces import DBAPICursor as Cursor
-
-    from epsilond_backends.ledgers.statements import Idioms
 
 # The longest wait for a connection, a lock or one statement.
 TIMEOUT_SECONDS = 10
@@ -28,35 +28,15 @@ _log = logging.getLogger(__name__)
 class SqlLedger(Ledger):
     """A ledger over pooled connections in autocommit mode.
 
-    Every server imports this module, with a ledger or without, so SQLAlchemy is imported late.
+    SQLAlchemy would double the time that a server takes to start, so it loads at first use.
     """
 
-    def __init__(
-        self, url: str, *, driver: str, connect: Callable[[], Any], idioms: Idioms, **options: Any
-    ) -> None:
-        import sqlalchemy
-        from sqlalchemy.exc import SQLAlchemyError
-
-        from epsilond_backends.ledgers import migrations, statements
-
+    def __init__(self, url: str, *, connect: Callable[[], Any], idioms: Idioms) -> None:
         super().__init__(url)
-        self._engine = sqlalchemy.create_engine(
-            f"{driver}://",
-            creator=connect,
-            isolation_level="AUTOCOMMIT",
-            poolclass=sqlalchemy.QueuePool,
-            pool_size=POOL_SIZE,
-            max_overflow=0,
-            pool_timeout=TIMEOUT_SECONDS,
-            pool_use_lifo=True,
-            pool_reset_on_return=None,
-            **options,
-        )
-        self._faults = (self._engine.dialect.loaded_dbapi.Error, SQLAlchemyError, OSError)
+        self._connect = connect
         self._idioms = idioms
-        self._sql = statements.Statements(self._engine.dialect, idioms)
-        self._migrations = migrations
-        self._is_migrated = False
+        self._loading = threading.Lock()
+        self._is_loaded = self._is_migrated = False
         self._last_fault = ""
 
     def create(self, terms: Terms) -> bool:
@@ -117,7 +97,8 @@ class SqlLedger(Ledger):
             return cursor.rowcount
 
     def close(self) -> None:
-        self._engine.dispose()
+        if self._is_loaded:
+            self._engine.dispose()
 
     def _turn_to_write(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -162,6 +143,9 @@ class SqlLedger(Ledger):
 
     @contextmanager
     def _cursor(self) -> Iterator[Cursor]:
+        with self._loading:
+            if not self._is_loaded:
+                self._load()
         try:
             if not self._is_migrated:
                 self._migrate()
@@ -180,6 +164,29 @@ class SqlLedger(Ledger):
             message = "the ledger cannot be reached; the server's log has the cause"
             raise Unavailable(message) from None
         self._last_fault = ""
+
+    def _load(self) -> None:
+        import sqlalchemy
+        from sqlalchemy.exc import SQLAlchemyError
+
+        from epsilond_backends.ledgers import migrations, statements
+
+        self._engine = sqlalchemy.create_engine(
+            f"{self._idioms.driver}://",
+            creator=self._connect,
+            isolation_level="AUTOCOMMIT",
+            poolclass=sqlalchemy.QueuePool,
+            pool_size=POOL_SIZE,
+            max_overflow=0,
+            pool_timeout=TIMEOUT_SECONDS,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+            **self._idioms.engine_options,
+        )
+        self._faults = (self._engine.dialect.loaded_dbapi.Error, SQLAlchemyError, OSError)
+        self._sql = statements.Statements(self._engine.dialect, self._idioms)
+        self._migrations = migrations
+        self._is_loaded = True
 
     def _migrate(self) -> None:
         with self._engine.connect() as connection:

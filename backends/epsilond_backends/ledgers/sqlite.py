@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from epsilond.errors import InvalidArgument
+from epsilond_backends.ledgers.idioms import Idioms
 from epsilond_backends.ledgers.sql import TIMEOUT_SECONDS, SqlLedger
 
 _PREFIX = "sqlite:///"
@@ -18,40 +19,46 @@ _PRAGMAS = """
     PRAGMA secure_delete = ON;
     PRAGMA foreign_keys = ON;
 """
+_IDIOMS = Idioms(
+    driver="sqlite",
+    engine_options={"paramstyle": "named"},
+    begin="BEGIN IMMEDIATE",
+    lock_schema="SELECT 1",  # BEGIN IMMEDIATE has locked the whole file.
+    now="CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+    is_in_windows="IN (SELECT value FROM json_each(:windows))",
+)
 
 
 class SqliteLedger(SqlLedger):
     """`sqlite:///relative/path` or `sqlite:////absolute/path`. The path is taken as written."""
 
     def __init__(self, url: str) -> None:
-        from sqlalchemy.dialects.sqlite import insert
-
-        from epsilond_backends.ledgers.statements import Idioms
-
         path = url.removeprefix(_PREFIX)
         if not url.startswith(_PREFIX) or not path or ":memory:" in path:
             raise InvalidArgument(f"must name a file, as in {_PREFIX}ledger.db", field="ledger")
         self._path = Path(path).expanduser().absolute()
         self._writing = threading.Lock()
-        idioms = Idioms(
-            insert=insert,
-            begin="BEGIN IMMEDIATE",
-            lock_schema="SELECT 1",  # BEGIN IMMEDIATE has locked the whole file.
-            now="CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
-            is_in_windows="IN (SELECT value FROM json_each(:windows))",
-        )
-        super().__init__(
-            url, driver="sqlite", connect=self._open, idioms=idioms, paramstyle="named"
-        )
+        super().__init__(url, connect=self._open, idioms=_IDIOMS)
+
+    def check(self) -> None:
+        if self._exists():
+            super().check()
 
     def delete_expired_answers(self) -> int:
-        deleted = super().delete_expired_answers()
+        deleted = super().delete_expired_answers() if self._exists() else 0
         if deleted:
-            # The write-ahead log holds copies of the pages that were just wiped.
+            # The write-ahead log holds copies of the pages that were just wiped. Charges wait
+            # while it is emptied, so this gives way to a long reader, such as a backup.
             with self._cursor() as cursor, self._turn_to_write():
+                cursor.execute("PRAGMA busy_timeout = 100")
                 cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                cursor.execute(f"PRAGMA busy_timeout = {TIMEOUT_SECONDS * 1000}")
                 cursor.fetchall()
         return deleted
+
+    def _exists(self) -> bool:
+        """A server that is never asked about a budget makes no file."""
+        return self._is_migrated or os.path.exists(self._path)
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:

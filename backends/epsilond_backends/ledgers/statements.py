@@ -1,35 +1,20 @@
 """The SQL of a ledger, written once and compiled for each database."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import importlib
 from typing import Any
 
 import sqlalchemy as sa
 
 from epsilond_backends.ledgers import migrations, tables
+from epsilond_backends.ledgers.idioms import Idioms
 
 # Small enough that deleting a batch never keeps a charge waiting for long.
-EXPIRY_BATCH = 200
+_EXPIRY_ROWS = 200
+_EXPIRY_BYTES = 16 * 2**20
 
 _budgets, _charges, _windows = tables.budgets.c, tables.charges.c, tables.windows.c
 _BUDGET = sa.bindparam("budget", type_=sa.Text)
 _REQUEST_ID = sa.bindparam("request_id", type_=sa.Text)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Idioms:
-    """The little that differs between the databases' SQL."""
-
-    insert: Callable[[sa.Table], Any]
-    """The dialect's own `insert`, which has ON CONFLICT."""
-    begin: str
-    """Starts a transaction that will write."""
-    lock_schema: str
-    """Keeps other servers from migrating until the transaction ends."""
-    now: str
-    """Milliseconds since 1970, the same throughout a statement."""
-    is_in_windows: str
-    """An operator and its right side: membership of the JSON list `:windows`."""
 
 
 class Statements:
@@ -42,9 +27,11 @@ class Statements:
         def sql(statement: sa.ClauseElement) -> str:
             return str(statement.compile(dialect=dialect))
 
+        # Only the dialect's own insert has ON CONFLICT.
+        insert = importlib.import_module(f"sqlalchemy.dialects.{dialect.name}").insert
         now = sa.literal_column(idioms.now, sa.BigInteger)
         self.create = sql(
-            idioms.insert(tables.budgets)
+            insert(tables.budgets)
             .values({c.name: sa.bindparam(c.name) for c in _budgets} | {"created_at": now})
             .on_conflict_do_nothing()
         )
@@ -64,11 +51,11 @@ class Statements:
         # The insert waits its turn for the budget's lock, so it cannot overtake the holder.
         values = (sa.bindparam(column.name, type_=column.type) for column in list(_charges)[1:])
         self.append = sql(
-            idioms.insert(tables.charges)
+            insert(tables.charges)
             .from_select(_charges.keys(), lock.add_columns(*values))
             .on_conflict_do_nothing()
         )
-        window = idioms.insert(tables.windows)
+        window = insert(tables.windows)
         self.set_window = sql(
             window.on_conflict_do_update(
                 index_elements=["budget", "name"], set_={"total": window.excluded.total}
@@ -124,13 +111,17 @@ def _standings() -> sa.Select[Any]:
 
 def _expiry(now: sa.ColumnElement[int]) -> sa.Update:
     key = (_charges.budget, _charges.sequence)
-    batch = (
-        sa.select(*key)
+    oldest = (
+        sa.select(*key, sa.func.length(_charges.answer).label("size"))
         .where(_charges.answer_expires_at <= now)
         .order_by(_charges.answer_expires_at)
-        .limit(EXPIRY_BATCH)
+        .limit(_EXPIRY_ROWS)
         .with_for_update(skip_locked=True)
+        .subquery()
     )
+    before = sa.func.sum(oldest.c.size).over(rows=(None, 0)) - oldest.c.size
+    sized = sa.select(oldest, before.label("before")).subquery()
+    batch = sa.select(sized.c.budget, sized.c.sequence).where(sized.c.before < _EXPIRY_BYTES)
     return (
         sa.update(tables.charges)
         .where(sa.tuple_(*key).in_(batch))

@@ -34,7 +34,7 @@ async def running(
     with closing(registry.ledgers.get(url.partition("://")[0], field="ledger")(url)) as ledger:
         # A ledger in an unknown format stops the start. One that is down may yet come back.
         with suppress(errors.Unavailable):
-            await threads.using_ledger(ledger.read)("")
+            await threads.using_ledger(ledger.check)()
         pause = min(_SWEEP_SECONDS, max(1.0, chosen.keep_answers_seconds))
         sweeping = asyncio.create_task(_sweep_expired_answers(ledger, threads, pause))
         try:

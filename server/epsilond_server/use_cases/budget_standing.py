@@ -9,6 +9,8 @@ from epsilond_server.use_cases import budget_arithmetic as arithmetic
 
 # A budget is reported with all of its windows, in one message.
 MAX_WINDOWS_OF_A_BUDGET = 50_000
+# In place of a window, None stands for a budget that has none.
+_WHOLE: Sequence[str | None] = (None,)
 
 
 def tally(standing: Standing) -> Tally:
@@ -28,7 +30,7 @@ def check_windows(terms: Terms, windows: Sequence[str], *, field: str) -> None:
 
 def remaining(standing: Standing, windows: Sequence[str]) -> Amount:
     """The most that a release which reads these windows may cost."""
-    return arithmetic.least([_left(standing, window) for window in windows or [None]])
+    return arithmetic.least([_left(standing, window) for window in windows or _WHOLE])
 
 
 def charged(
@@ -36,7 +38,7 @@ def charged(
 ) -> tuple[Tally, dict[str, Amount]]:
     """The budget's totals, and those of the windows, once the amount is paid. It must fit."""
     totals = {}
-    for window in windows or [None]:
+    for window in windows or _WHOLE:
         total = arithmetic.add(_spent(standing, window), amount)
         if not arithmetic.fits(total, standing.terms.allowance):
             raise _exhausted(standing, window, amount)

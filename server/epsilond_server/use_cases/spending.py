@@ -47,7 +47,8 @@ class Spending:
         that the release would go ahead as things stand. Nothing is reserved.
         """
         if spend is None:
-            return self._check_unbudgeted()
+            self._check_unbudgeted()
+            return None
         seen = self._standing_for(spend, caller)
         if seen.claim:
             return self._replay(spend, caller, release, seen.claim)

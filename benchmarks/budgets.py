@@ -1,0 +1,94 @@
+"""A budgeted call beside an unbudgeted one and a bare durable commit, on both databases."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from benchmarks.measuring import median_seconds, print_table
+from epsilond import Client, Laplace
+from tests.support.ledgers import connect, run_sql
+from tests.support.postgres import Postgres
+
+MECHANISM = Laplace(epsilon=1.0, l0_sensitivity=1, linf_sensitivity=1)
+MILLION = 1_000_000
+# Copies of the first charge, with running totals and scattered request ids like real ones.
+FILL = """
+    WITH RECURSIVE numbers(n) AS (SELECT 11 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
+    INSERT INTO epsilond_charges
+    SELECT budget, n, {random_id}, caller, fingerprint,
+        '{{"charge_count": ' || n || ', "window_count": 0, '
+            || '"spent": {{"epsilon": "' || n || '", "delta": "0"}}}}',
+        amount, charged_at, operation, parameters, windows, parts, answer_expires_at, answer
+    FROM numbers CROSS JOIN (SELECT * FROM epsilond_charges WHERE sequence = 1) AS first
+"""
+
+
+@contextmanager
+def bare_commit(url: str) -> Iterator[Callable[[], object]]:
+    """One small insert through the database's own driver, as durable as the ledger's."""
+    with closing(connect(url)) as connection:
+        if url.startswith("sqlite"):
+            connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+            )
+        connection.execute("CREATE TABLE bare (value INTEGER)")
+        yield lambda: connection.execute("INSERT INTO bare VALUES (1)")
+
+
+@contextmanager
+def with_charges(url: str, count: int) -> Iterator[Client]:
+    with Client.embedded(ledger=url) as dp:
+        dp.budgets.create("bench", epsilon=10 * MILLION)
+        for _ in range(10):
+            dp.noise.add_floats([1.0], MECHANISM, budget="bench")
+        if count > 10:
+            is_sqlite = url.startswith("sqlite")
+            random_id = "lower(hex(randomblob(18)))" if is_sqlite else "gen_random_uuid()::text"
+            run_sql(url, FILL.format(count=count, random_id=random_id))
+            run_sql(url, "PRAGMA wal_checkpoint(TRUNCATE)" if is_sqlite else "CHECKPOINT")
+        assert dp.budgets.get("bench").spent.epsilon == count
+        yield dp
+
+
+def measure(database: str, new_url: Callable[[str], str]) -> list[tuple[str, ...]]:
+    with (
+        with_charges(new_url("young"), 10) as young,
+        with_charges(new_url("old"), MILLION) as old,
+        bare_commit(new_url("bare")) as commit,
+    ):
+        free, bare, after_ten, after_million = median_seconds(
+            lambda: young.noise.add_floats([1.0], MECHANISM),
+            commit,
+            lambda: young.noise.add_floats([1.0], MECHANISM, budget="bench"),
+            lambda: old.noise.add_floats([1.0], MECHANISM, budget="bench"),
+            rounds=40,
+            calls=25,
+        )
+    return [
+        (
+            f"{database}: a call with one value",
+            f"{after_ten * 1e6:.0f} µs",
+            f"unbudgeted {free * 1e6:.0f} µs + bare commit {bare * 1e6:.0f} µs",
+            f"{after_ten / (free + bare):.2f}× as long",
+            "1.5× or less",
+        ),
+        (
+            f"{database}: after a million charges",
+            f"{after_million * 1e6:.0f} µs",
+            f"starting from ten, {after_ten * 1e6:.0f} µs",
+            f"{after_million / after_ten:.2f}× as long",
+            "1×",
+        ),
+    ]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = measure("SQLite", lambda name: f"sqlite:///{folder}/{name}.db")
+    with Postgres(fsync=True) as postgres:
+        rows += measure("PostgreSQL", lambda _: postgres.new_database())
+    print_table(["Budgeted noise", "epsilond", "beside", "ratio", "target"], rows)
+
+
+if __name__ == "__main__":
+    main()
