@@ -1,0 +1,52 @@
+"""Columns of privacy ids and keys. Messages name the rule, and never a label or a position."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from epsilond.errors import InvalidArgument
+from epsilond.values.arrays import IntArray
+
+Label: TypeAlias = str | int
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Labels:
+    """Either `integers` or `texts`. With `positions`, row i has the label `texts[positions[i]]`."""
+
+    texts: Sequence[str] = ()
+    integers: IntArray = field(default_factory=lambda: np.empty(0, np.int64))
+    positions: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+
+    def __post_init__(self) -> None:
+        if len(self.texts) and len(self.integers):
+            raise InvalidArgument("cannot be given together with texts", field="integers")
+        at = self.positions
+        if len(at) and not 0 <= at.min() <= at.max() < len(self.texts):
+            raise InvalidArgument("must all be indexes into texts", field="positions")
+
+    def __len__(self) -> int:
+        return len(self.positions) or len(self.integers) or len(self.texts)
+
+    @property
+    def is_text(self) -> bool:
+        return len(self.texts) > 0
+
+    def tolist(self) -> list[Label]:
+        if len(self.positions):
+            return [self.texts[position] for position in self.positions.tolist()]
+        return list(self.texts) or self.integers.tolist()
+
+    def take(self, rows: slice | IntArray) -> "Labels":
+        """The labels of some rows, with no text that those rows do not use."""
+        if not self.is_text:
+            return Labels(integers=self.integers[rows])
+        chosen = (self.positions if len(self.positions) else np.arange(len(self.texts)))[rows]
+        used = np.unique(chosen)
+        return Labels(
+            texts=[self.texts[position] for position in used.tolist()],
+            positions=np.searchsorted(used, chosen).astype(np.int32),
+        )

@@ -1,0 +1,1 @@
+"""From raw rows to a private table. docs/aggregation.md gives the argument for its privacy."""

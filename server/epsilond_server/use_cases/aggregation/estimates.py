@@ -1,0 +1,105 @@
+"""Turns noisy totals into metrics and intervals. It sees nothing else, so it costs no privacy."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from epsilond.values.aggregation import COUNTS
+from epsilond.values.arrays import FloatArray
+from epsilond.values.tables import MetricColumn, MetricNoise
+from epsilond_backends.mechanisms.interface import Noise
+from epsilond_server.use_cases.aggregation.margins import joint_margin, margin
+from epsilond_server.use_cases.aggregation.measures import Measures
+from epsilond_server.use_cases.aggregation.value_grid import ValueGrid
+
+_NO_INTERVAL = np.empty(0)
+# Far more than the relative error of the few operations on doubles below.
+_ROUNDING = 2.0**-48
+
+
+class Estimates:
+    def __init__(self, measures: Measures, noises: Mapping[str, Noise], most_rows: int) -> None:
+        self._measures = measures
+        self._noises = noises
+        self._alpha = measures.query.alpha
+        self._most_rows = most_rows
+        self.noise = {
+            metric: self._noise(metric)
+            for metric in measures.query.metrics
+            if metric in (*COUNTS, "sum", "mean")
+        }
+
+    def column(self, metric: str, noisy: Mapping[str, FloatArray]) -> MetricColumn:
+        if metric in COUNTS:
+            values, reach = noisy[self._total_of(metric)], self.noise[metric].margin
+            # Only a noise of more than 2^47 is rounded on its way to a double.
+            return _around(metric, values, reach + np.floor(_ROUNDING * (np.abs(values) + reach)))
+        if metric == "sum":
+            return self._sum(noisy)
+        if metric == "mean":
+            return self._mean(noisy)
+        values = self._variance(noisy) if metric == "variance" else noisy[metric]
+        return MetricColumn(metric=metric, values=values, lower=_NO_INTERVAL, upper=_NO_INTERVAL)
+
+    def _noise(self, metric: str) -> MetricNoise:
+        if metric in COUNTS:
+            noise = self._noises[self._total_of(metric)]
+            deviation = math.sqrt(noise.describe().variance)
+            reach = margin(noise, self._alpha)
+            return MetricNoise(metric=metric, margin=reach, standard_deviation=deviation)
+        grid = self._grid
+        if metric == "mean":
+            return MetricNoise(metric=metric, margin=self._with_count(grid.radius), per_row=True)
+        deviation = grid.step * math.sqrt(self._noises["sum"].describe().variance)
+        if grid.centre:
+            counting = math.sqrt(self._noises[self._measures.count].describe().variance)
+            deviation = math.hypot(deviation, grid.centre * counting)
+            reach = self._with_count(abs(grid.centre))
+        else:
+            reach = grid.step * margin(self._noises["sum"], self._alpha)
+        # Each row is off by under a step, and how many rows there are is private.
+        reach += grid.step * self._most_rows
+        return MetricNoise(metric=metric, margin=reach, standard_deviation=deviation)
+
+    def _with_count(self, weight: float) -> float:
+        summing, counting = self._noises["sum"], self._noises[self._measures.count]
+        return joint_margin((summing, self._grid.step), (counting, weight), self._alpha)
+
+    def _sum(self, noisy: Mapping[str, FloatArray]) -> MetricColumn:
+        grid, reach = self._grid, self.noise["sum"].margin
+        offsets = grid.step * noisy["sum"]
+        centres = grid.centre * noisy[self._measures.count] if grid.centre else 0.0
+        rounding = _ROUNDING * (np.abs(offsets) + np.abs(centres) + reach)
+        return _around("sum", centres + offsets, reach + rounding)
+
+    def _mean(self, noisy: Mapping[str, FloatArray]) -> MetricColumn:
+        """For the true mean m, S - m·N is 0. After noise it is X - m·Y, and |m| <= radius."""
+        grid, counts = self._grid, noisy[self._measures.count]
+        rows = np.maximum(counts, 1)
+        offsets = grid.step * noisy["sum"] / rows
+        reach = np.where(counts > 0, self.noise["mean"].margin / rows + grid.step, np.inf)
+        rounding = _ROUNDING * (np.abs(offsets) + abs(grid.centre) + reach)
+        wide = _around("mean", grid.centre + offsets, reach + rounding)
+        values, lower, upper = (
+            np.clip(figures, grid.bounds.lower, grid.bounds.upper)
+            for figures in (wide.values, wide.lower, wide.upper)
+        )
+        return MetricColumn(metric="mean", values=values, lower=lower, upper=upper)
+
+    def _variance(self, noisy: Mapping[str, FloatArray]) -> FloatArray:
+        grid, rows = self._grid, np.maximum(noisy[self._measures.count], 1)
+        mean = np.clip(grid.step * noisy["sum"] / rows, -grid.radius, grid.radius)
+        return np.clip(grid.mean_square(noisy["squares"] / rows) - mean**2, 0, grid.radius**2)
+
+    def _total_of(self, metric: str) -> str:
+        return self._measures.count if metric == "count" else metric
+
+    @property
+    def _grid(self) -> ValueGrid:
+        assert self._measures.grid is not None
+        return self._measures.grid
+
+
+def _around(metric: str, values: FloatArray, reach: FloatArray) -> MetricColumn:
+    return MetricColumn(metric=metric, values=values, lower=values - reach, upper=values + reach)

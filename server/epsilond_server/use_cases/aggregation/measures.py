@@ -1,0 +1,35 @@
+"""What must be measured to answer a query, and how far one person can move each measure."""
+
+from fractions import Fraction
+
+from epsilond.values.aggregation import MOMENTS, Query, quantile_of
+from epsilond_server.use_cases.aggregation.quantiles import Points
+from epsilond_server.use_cases.aggregation.value_grid import SQUARE_REACH, ValueGrid
+
+
+class Measures:
+    def __init__(self, query: Query) -> None:
+        asked, rows = set(query.metrics), query.rows_per_group
+        self.query = query
+        self.sensitivities: dict[str, int] = {}
+        """For each total, how far one person can move it in one group."""
+        self.count = "users" if rows == 1 else "count"
+        """The total that counts rows. With one row a person, there is no need to pay twice."""
+        if "users" in asked or query.public_keys is None:
+            self.sensitivities["users"] = 1
+        if asked & {"count", "mean", "variance"}:
+            self.sensitivities[self.count] = rows
+        self.grid: ValueGrid | None = None
+        if query.bounds and asked.intersection(MOMENTS):
+            self.grid = ValueGrid.over(query.bounds, centred=self.count in self.sensitivities)
+            self.sensitivities["sum"] = rows * self.grid.reach
+        if "variance" in asked:
+            self.sensitivities["squares"] = rows * SQUARE_REACH
+        self.quantiles: dict[str, Fraction] = {
+            metric: share for metric in query.metrics if (share := quantile_of(metric)) is not None
+        }
+        self.points = Points(query.bounds) if query.bounds and self.quantiles else None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.sensitivities, *self.quantiles]

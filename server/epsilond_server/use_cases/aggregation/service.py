@@ -1,0 +1,85 @@
+"""Reads an upload to its end mark, and releases its table."""
+
+import dataclasses
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from epsilond.errors import EpsilondError, InvalidArgument
+from epsilond.values.aggregation import PreviewRequest, Query, UploadMessage
+from epsilond.values.tables import Preview, Table
+from epsilond_server.settings.limits import Limits
+from epsilond_server.threads import Threads
+from epsilond_server.use_cases.aggregation.design import Design
+from epsilond_server.use_cases.aggregation.totals import add_up
+from epsilond_server.use_cases.aggregation.upload import Upload
+from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.mechanisms import Mechanisms
+from epsilond_server.use_cases.releases import AnswerCodec, Release, public_text
+from epsilond_server.use_cases.spending import Spending
+
+
+@dataclass(frozen=True)
+class Aggregating:
+    mechanisms: Mechanisms
+    spending: Spending
+    limits: Limits
+    threads: Threads
+    codec: AnswerCodec[Table]
+
+    def preview(self, request: PreviewRequest, _: Context) -> Preview:
+        return Preview(plan=self._design(request.query).plan)
+
+    async def aggregate(self, messages: AsyncIterator[UploadMessage], context: Context) -> Table:
+        first = await anext(messages, UploadMessage())
+        if (query := first.query) is None:
+            raise InvalidArgument("is required in the first message", field="query")
+        computing = self.threads.computing
+        charging = self.threads.using_ledger if first.spend else computing
+        design = await computing(self._design)(query)
+        release = Release(
+            operation="aggregate",
+            parameters=lambda: _public_parameters(query),
+            cost=design.split.cost,
+            draw=lambda: design.draw(totals),
+            codec=self.codec,
+        )
+        # A refusal or a stored answer needs no rows.
+        stored = await charging(self.spending.check)(first.spend, context.caller, release)
+        if stored is not None:
+            return stored
+        upload = await computing(Upload)(query, self.limits)
+        await self._receive(first, messages, upload)
+        totals = await computing(lambda: add_up(upload.columns(), design.measures))()
+        return await charging(self.spending.release)(first.spend, context.caller, release)
+
+    async def _receive(
+        self, message: UploadMessage, later: AsyncIterator[UploadMessage], upload: Upload
+    ) -> None:
+        while True:
+            if message.rows is not None:
+                await self.threads.computing(upload.add)(message.rows)
+            following = await anext(later, None)
+            # To gRPC's reader, a stream that broke can look like one that ended.
+            if message.end != (following is None):
+                rule = "must be true in the last message, and in no other; nothing was charged"
+                raise InvalidArgument(rule, field="end")
+            if following is None:
+                return
+            for name in ("query", "spend"):
+                if getattr(following, name) is not None:
+                    raise InvalidArgument("is for the first message only", field=name)
+            message = following
+
+    def _design(self, query: Query) -> Design:
+        try:
+            return Design(query, self.mechanisms, self.limits)
+        except EpsilondError as error:
+            error.add_parent("query")
+            raise
+
+
+def _public_parameters(query: Query) -> str:
+    """Nothing here comes from the rows. The list of keys is named to sort last, as it is long."""
+    given = {field.name: getattr(query, field.name) for field in dataclasses.fields(query)}
+    keys = given.pop("public_keys")
+    return public_text(**given, with_public_keys=None if keys is None else keys.tolist())
