@@ -8,6 +8,8 @@ from hypothesis import settings
 from epsilond import Client, EmbeddedServer
 from epsilond_server.cli.main import main
 
+pytest_plugins = ["tests.support.ledgers"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
