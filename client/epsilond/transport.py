@@ -57,6 +57,12 @@ class _Transport:
         error = from_status(failure.code(), failure.details(), failure.trailing_metadata() or ())
         if type(error) is errors.Unavailable:
             error.message = f"epsilond at {self._connection.address}: {error.message}"
+        elif (
+            failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and not failure.trailing_metadata()
+        ):
+            # gRPC itself refused a message, on one side or the other.
+            error.message += " (max_message_bytes)"
+            error.details["limit"] = "max_message_bytes"
         return error
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import grpc
 
@@ -32,7 +32,7 @@ def port_credentials(certificates: Reloaded[Certificates]) -> grpc.ServerCredent
     """For one port. gRPC asks before each handshake whether there is anything new."""
     in_use = certificates.current
 
-    def renewed() -> grpc.ServerCertificateConfiguration | None:
+    def renewed() -> Any:
         nonlocal in_use
         if in_use is certificates.current:
             return None

@@ -27,7 +27,8 @@ def start_logging(settings: TelemetrySettings) -> None:
     _call_log.setLevel(logging.INFO)
     # Whether NumPy warns of an overflow depends on the values.
     warnings.simplefilter("ignore")
-    threading.excepthook = sys.unraisablehook = lambda event: _log_stray(event.exc_value)
+    threading.excepthook = lambda event: _log_stray(event.exc_value)
+    sys.unraisablehook = lambda event: _log_stray(event.exc_value)
 
 
 def log_call(call: FinishedCall) -> None:
