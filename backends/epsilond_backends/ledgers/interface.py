@@ -104,6 +104,14 @@ class Ledger(ABC):
     ) -> Standing | None:
         """Read a budget, if it exists, with the named windows or, for None, all of them."""
 
+    def guess(self, budget: str) -> Standing | None:
+        """How a budget without windows probably stands, if the store need not be asked.
+
+        It spares a round trip, and serves only as the `seen` of an `append`. A ledger that guesses
+        must check there, in the commit, that the guess is right and the request id is unused.
+        """
+        return None
+
     @abstractmethod
     def read_all(self) -> Sequence[Standing]:
         """Read every budget, without windows, in any order."""

@@ -33,7 +33,7 @@ def from_entry(budget: str, entry: Entry) -> Row:
         "request_id": charge.request_id,
         "caller": charge.caller,
         "fingerprint": entry.fingerprint,
-        "tally": json.dumps(vars(entry.tally) | {"spent": _as_text(entry.tally.spent)}),
+        "tally": _tally_text(entry.tally),
         "amount": json.dumps(_as_text(charge.amount)),
         "charged_at": (charge.charged_at - _EPOCH) // _MILLISECOND,
         "operation": charge.operation,
@@ -42,6 +42,15 @@ def from_entry(budget: str, entry: Entry) -> Row:
         "parts": json.dumps([_as_text(part) for part in charge.parts]),
         "answer_expires_at": (entry.answer_expires_at - _EPOCH) // _MILLISECOND,
         "answer": entry.answer,
+    }
+
+
+def from_guess(guess: Standing) -> Row:
+    assert guess.tally is not None
+    return {
+        "guessed_sequence": guess.tally.charge_count,
+        "guessed_tally": _tally_text(guess.tally),
+        "guessed_created_at": (guess.created_at - _EPOCH) // _MILLISECOND,
     }
 
 
@@ -92,6 +101,10 @@ def to_charge(row: Row) -> Charge:
         amount=_amount(row["amount"]),
         charged_at=_EPOCH + row["charged_at"] * _MILLISECOND,
     )
+
+
+def _tally_text(tally: Tally) -> str:
+    return json.dumps(vars(tally) | {"spent": _as_text(tally.spent)})
 
 
 def _as_text(record: Amount | ChargePart) -> dict[str, str]:

@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from epsilond.errors import Unavailable
@@ -21,8 +22,14 @@ if TYPE_CHECKING:
 # The longest wait for a connection, a lock or one statement.
 TIMEOUT_SECONDS = 10
 POOL_SIZE = 8
+# A guess keeps time by this machine's clock, so now and then the ledger's is read again.
+_GUESS_LIFE = timedelta(minutes=1)
 
 _log = logging.getLogger(__name__)
+
+
+class _Guess(Standing):
+    """A budget as this process's last charge left it."""
 
 
 class SqlLedger(Ledger):
@@ -38,6 +45,7 @@ class SqlLedger(Ledger):
         self._loading = threading.Lock()
         self._is_loaded = self._is_migrated = False
         self._last_fault = ""
+        self._guesses: dict[str, Standing] = {}
 
     def create(self, terms: Terms) -> bool:
         with self._cursor() as cursor, self._turn_to_write():
@@ -49,6 +57,10 @@ class SqlLedger(Ledger):
     ) -> Standing | None:
         with self._cursor() as cursor:
             return self._read(cursor, budget, request_id, windows)
+
+    def guess(self, budget: str) -> Standing | None:
+        guess = self._guesses.get(budget)
+        return guess if guess and guess.now() - guess.ledger_time < _GUESS_LIFE else None
 
     def read_all(self) -> Sequence[Standing]:
         with self._cursor() as cursor:
@@ -66,10 +78,13 @@ class SqlLedger(Ledger):
         if (entry := decide(seen)) is None:
             return
         with self._cursor() as cursor, self._turn_to_write():
+            self._guesses.pop(budget, None)
             # A charge's number is a unique key, so the insert succeeds only if `seen` is still
             # current. Without windows, that one statement is the whole commit.
             with self._transaction(cursor) if windows else nullcontext():
-                if self._insert(cursor, budget, entry):
+                if self._insert(cursor, budget, entry, seen if type(seen) is _Guess else None):
+                    if not windows:
+                        self._guesses[budget] = _Guess(**vars(seen) | {"tally": entry.tally})
                     return
             # Trying again without the lock could starve this call on a busy budget.
             with self._transaction(cursor):
@@ -121,8 +136,14 @@ class SqlLedger(Ledger):
             raise self._migrations.unknown_version(found[0]["version"])
         return found
 
-    def _insert(self, cursor: Cursor, budget: str, entry: Entry) -> bool:
-        cursor.execute(self._sql.append, rows.from_entry(budget, entry))
+    def _insert(
+        self, cursor: Cursor, budget: str, entry: Entry, guess: Standing | None = None
+    ) -> bool:
+        row = rows.from_entry(budget, entry)
+        if guess:
+            cursor.execute(self._sql.append_on_guess, {**row, **rows.from_guess(guess)})
+        else:
+            cursor.execute(self._sql.append, row)
         if cursor.rowcount != 1:
             return False
         if entry.windows:

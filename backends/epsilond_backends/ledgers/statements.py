@@ -50,10 +50,10 @@ class Statements:
 
         # The insert waits its turn for the budget's lock, so it cannot overtake the holder.
         values = (sa.bindparam(column.name, type_=column.type) for column in list(_charges)[1:])
-        self.append = sql(
-            insert(tables.charges)
-            .from_select(_charges.keys(), lock.add_columns(*values))
-            .on_conflict_do_nothing()
+        row = lock.add_columns(*values)
+        self.append, self.append_on_guess = (
+            sql(insert(tables.charges).from_select(_charges.keys(), it).on_conflict_do_nothing())
+            for it in (row, row.where(_guess_is_right()))
         )
         window = insert(tables.windows)
         self.set_window = sql(
@@ -88,6 +88,20 @@ def _is_request(charges: sa.FromClause, budget: sa.ColumnElement[str]) -> sa.Col
     # the primary key while the table is small, and then walk the whole history on every call.
     hidden = charges.c.budget.concat(sa.literal_column("''"))
     return (charges.c.request_id == _REQUEST_ID) & (hidden == budget)
+
+
+def _guess_is_right() -> sa.ColumnElement[bool]:
+    """The ledger has been neither migrated, nor restored to some other history."""
+    last = tables.charges.alias("last")
+    tally = sa.select(last.c.tally).where(
+        last.c.budget == _BUDGET, last.c.sequence == sa.bindparam("guessed_sequence")
+    )
+    return sa.and_(
+        tally.scalar_subquery() == sa.bindparam("guessed_tally"),
+        _budgets.created_at == sa.bindparam("guessed_created_at"),
+        migrations.stored_version.scalar_subquery()
+        == sa.literal_column(f"'{migrations.CURRENT_VERSION}'"),
+    )
 
 
 def _standings() -> sa.Select[Any]:

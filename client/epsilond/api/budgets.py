@@ -58,7 +58,7 @@ def get(name: str, *, timeout: float | None = None) -> Call[Budget]:
 
 
 def list_budgets(*, timeout: float | None = None) -> Call[list[Budget]]:
-    """The budgets that this caller may spend, by name, without their windows."""
+    """The budgets that this caller may read, sorted by name, without their windows."""
     return question(rpcs.LIST_BUDGETS, budgets.ListBudgetsRequest(), timeout, attrgetter("budgets"))
 
 

@@ -30,6 +30,7 @@ class _BudgetKind:
 class _BudgetKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_BudgetKind.ValueType], builtins.type):
     DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     BUDGET_KIND_UNSPECIFIED: _BudgetKind.ValueType  # 0
+    """Never sent."""
     BUDGET_KIND_EPSILON_DELTA: _BudgetKind.ValueType  # 1
     """Epsilons and deltas."""
     BUDGET_KIND_ZCDP: _BudgetKind.ValueType  # 2
@@ -41,6 +42,7 @@ class BudgetKind(_BudgetKind, metaclass=_BudgetKindEnumTypeWrapper):
     """What a budget adds up. Both rules hold when each release is chosen after seeing the last."""
 
 BUDGET_KIND_UNSPECIFIED: BudgetKind.ValueType  # 0
+"""Never sent."""
 BUDGET_KIND_EPSILON_DELTA: BudgetKind.ValueType  # 1
 """Epsilons and deltas."""
 BUDGET_KIND_ZCDP: BudgetKind.ValueType  # 2
@@ -51,7 +53,9 @@ global___BudgetKind = BudgetKind
 
 @typing.final
 class Amount(google.protobuf.message.Message):
-    """Privacy loss: a delta, and exactly one of an epsilon and a rho."""
+    """Privacy loss: a delta, and exactly one of an epsilon and a rho. Each is an exact decimal
+    string, such as "0.25" or "1E-7".
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -59,8 +63,11 @@ class Amount(google.protobuf.message.Message):
     RHO_FIELD_NUMBER: builtins.int
     DELTA_FIELD_NUMBER: builtins.int
     epsilon: builtins.str
+    """Set for an (epsilon, delta) budget."""
     rho: builtins.str
+    """Set for a zCDP budget."""
     delta: builtins.str
+    """Always set."""
     def __init__(
         self,
         *,
@@ -87,10 +94,15 @@ class Window(google.protobuf.message.Message):
     SPENT_FIELD_NUMBER: builtins.int
     REMAINING_FIELD_NUMBER: builtins.int
     name: builtins.str
+    """As the releases that read it gave it."""
     @property
-    def spent(self) -> global___Amount: ...
+    def spent(self) -> global___Amount:
+        """The sum of the charges that read it."""
+
     @property
-    def remaining(self) -> global___Amount: ...
+    def remaining(self) -> global___Amount:
+        """The budget's allowance, less what is spent."""
+
     def __init__(
         self,
         *,
@@ -123,14 +135,17 @@ class Budget(google.protobuf.message.Message):
     CHARGE_COUNT_FIELD_NUMBER: builtins.int
     CREATED_AT_FIELD_NUMBER: builtins.int
     name: builtins.str
+    """Unique in the ledger."""
     unit: builtins.str
     """Who or what is protected, such as "customer"."""
     kind: global___BudgetKind.ValueType
+    """What it adds up."""
     per_window: builtins.bool
     """Whether each window of data has the whole allowance to itself."""
     conversion_delta: builtins.str
     """The delta that is added to turn a rho into an epsilon. Set for zCDP budgets only."""
     charge_count: builtins.int
+    """How many charges it has. Replays do not count."""
     @property
     def allowance(self) -> global___Amount:
         """The most that may be spent: in all, or on each window."""
@@ -153,10 +168,12 @@ class Budget(google.protobuf.message.Message):
 
     @property
     def windows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Window]:
-        """Every window that has been charged, by name. ListBudgets leaves them out."""
+        """Every window that has been charged, sorted by name. ListBudgets leaves them out."""
 
     @property
-    def created_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def created_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """By the ledger's clock."""
+
     def __init__(
         self,
         *,
@@ -191,9 +208,13 @@ class ChargePart(google.protobuf.message.Message):
     DELTA_FIELD_NUMBER: builtins.int
     RHO_FIELD_NUMBER: builtins.int
     mechanism: builtins.str
+    """A backend's name, or words for some other cost, such as "threshold"."""
     epsilon: builtins.str
+    """A decimal string. Unset for noise that was given by rho alone."""
     delta: builtins.str
+    """A decimal string: the delta that goes with the epsilon."""
     rho: builtins.str
+    """A decimal string. If it is set, a zCDP budget is charged it and not the epsilon and its delta."""
     def __init__(
         self,
         *,
@@ -231,10 +252,13 @@ class Charge(google.protobuf.message.Message):
     sequence: builtins.int
     """1 for a budget's first charge, and rising by one."""
     request_id: builtins.str
+    """From the release's Spend."""
     caller: builtins.str
     """Who made it. Nobody else can replay it."""
     operation: builtins.str
-    """The kind of release."""
+    """The kind of release, as the Python SDK names it: "add_ints", "release_histogram",
+    "aggregate", "charge_plan" and so on.
+    """
     parameters: builtins.str
     """Its public parameters, for people to read. Cut short past 2,000 characters."""
     @property
@@ -242,7 +266,9 @@ class Charge(google.protobuf.message.Message):
         """The windows that it read. Each was charged the whole amount."""
 
     @property
-    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ChargePart]: ...
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ChargePart]:
+        """What each of its mechanisms cost."""
+
     @property
     def amount(self) -> global___Amount:
         """What the parts came to, in the budget's currency."""
@@ -368,7 +394,9 @@ class CreateBudgetResponse(google.protobuf.message.Message):
 
     BUDGET_FIELD_NUMBER: builtins.int
     @property
-    def budget(self) -> global___Budget: ...
+    def budget(self) -> global___Budget:
+        """With exist_ok, it may already have charges."""
+
     def __init__(
         self,
         *,
@@ -405,7 +433,9 @@ class GetBudgetResponse(google.protobuf.message.Message):
 
     BUDGET_FIELD_NUMBER: builtins.int
     @property
-    def budget(self) -> global___Budget: ...
+    def budget(self) -> global___Budget:
+        """All of its figures are from one instant."""
+
     def __init__(
         self,
         *,
@@ -418,7 +448,7 @@ global___GetBudgetResponse = GetBudgetResponse
 
 @typing.final
 class ListBudgetsRequest(google.protobuf.message.Message):
-    """Asks for every budget that the caller may spend."""
+    """Asks for every budget that the caller may read."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -436,7 +466,9 @@ class ListBudgetsResponse(google.protobuf.message.Message):
 
     BUDGETS_FIELD_NUMBER: builtins.int
     @property
-    def budgets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Budget]: ...
+    def budgets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Budget]:
+        """Sorted by name."""
+
     def __init__(
         self,
         *,
@@ -485,7 +517,9 @@ class ListChargesResponse(google.protobuf.message.Message):
     next_page_token: builtins.str
     """Empty on the last page."""
     @property
-    def charges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Charge]: ...
+    def charges(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Charge]:
+        """Oldest first."""
+
     def __init__(
         self,
         *,
@@ -551,8 +585,11 @@ class PreviewChargeResponse(google.protobuf.message.Message):
     AMOUNT_FIELD_NUMBER: builtins.int
     REMAINING_FIELD_NUMBER: builtins.int
     fits: builtins.bool
+    """Whether the amount is within what is left."""
     @property
-    def amount(self) -> global___Amount: ...
+    def amount(self) -> global___Amount:
+        """The cost, in the budget's currency."""
+
     @property
     def remaining(self) -> global___Amount:
         """What is left before the release. With windows, the least that any of them has."""
@@ -607,7 +644,9 @@ class ChargePlanResponse(google.protobuf.message.Message):
     replayed: builtins.bool
     """Whether this request id had been charged before. It pays for one run, not for a second."""
     @property
-    def amount(self) -> global___Amount: ...
+    def amount(self) -> global___Amount:
+        """What it was charged, in the budget's currency."""
+
     def __init__(
         self,
         *,

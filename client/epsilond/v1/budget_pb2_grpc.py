@@ -37,6 +37,9 @@ class BudgetServiceStub(object):
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
     every call that needs it is UNAVAILABLE.
+
+    The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
+    asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
     """
 
     def __init__(self, channel):
@@ -84,6 +87,9 @@ class BudgetServiceServicer(object):
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
     every call that needs it is UNAVAILABLE.
+
+    The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
+    asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
     """
 
     def CreateBudget(self, request, context):
@@ -101,7 +107,7 @@ class BudgetServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListBudgets(self, request, context):
-        """The budgets that the caller may spend, by name.
+        """The budgets granted to the caller, or all of them for an administrator, sorted by name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -175,6 +181,9 @@ class BudgetService(object):
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
     every call that needs it is UNAVAILABLE.
+
+    The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
+    asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
     """
 
     @staticmethod

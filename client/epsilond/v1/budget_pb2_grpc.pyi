@@ -24,6 +24,9 @@ class BudgetServiceStub:
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
     every call that needs it is UNAVAILABLE.
+
+    The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
+    asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -43,7 +46,7 @@ class BudgetServiceStub:
         epsilond.v1.budget_pb2.ListBudgetsRequest,
         epsilond.v1.budget_pb2.ListBudgetsResponse,
     ]
-    """The budgets that the caller may spend, by name."""
+    """The budgets granted to the caller, or all of them for an administrator, sorted by name."""
 
     ListCharges: grpc.UnaryUnaryMultiCallable[
         epsilond.v1.budget_pb2.ListChargesRequest,
@@ -70,6 +73,9 @@ class BudgetServiceAsyncStub:
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
     every call that needs it is UNAVAILABLE.
+
+    The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
+    asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
     """
 
     CreateBudget: grpc.aio.UnaryUnaryMultiCallable[
@@ -88,7 +94,7 @@ class BudgetServiceAsyncStub:
         epsilond.v1.budget_pb2.ListBudgetsRequest,
         epsilond.v1.budget_pb2.ListBudgetsResponse,
     ]
-    """The budgets that the caller may spend, by name."""
+    """The budgets granted to the caller, or all of them for an administrator, sorted by name."""
 
     ListCharges: grpc.aio.UnaryUnaryMultiCallable[
         epsilond.v1.budget_pb2.ListChargesRequest,
@@ -115,6 +121,9 @@ class BudgetServiceServicer(metaclass=abc.ABCMeta):
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
     every call that needs it is UNAVAILABLE.
+
+    The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
+    asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
     """
 
     @abc.abstractmethod
@@ -139,7 +148,7 @@ class BudgetServiceServicer(metaclass=abc.ABCMeta):
         request: epsilond.v1.budget_pb2.ListBudgetsRequest,
         context: _ServicerContext,
     ) -> typing.Union[epsilond.v1.budget_pb2.ListBudgetsResponse, collections.abc.Awaitable[epsilond.v1.budget_pb2.ListBudgetsResponse]]:
-        """The budgets that the caller may spend, by name."""
+        """The budgets granted to the caller, or all of them for an administrator, sorted by name."""
 
     @abc.abstractmethod
     def ListCharges(

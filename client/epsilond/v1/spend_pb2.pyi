@@ -19,6 +19,10 @@ class Spend(google.protobuf.message.Message):
     The charge and the answer are stored together before the answer is sent. So a call that carries
     a Spend is safe to retry: the same request id with the same public parameters gets the stored
     answer, at no cost. A call without one draws fresh noise each time, and must not be retried.
+
+    The private values are not compared, so an old id with new data gets the old answer. An id that
+    comes with other public parameters, or from another caller, is ALREADY_EXISTS with the reason
+    REQUEST_ID_REUSED. One whose answer has expired is FAILED_PRECONDITION with ANSWER_EXPIRED.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -34,7 +38,9 @@ class Spend(google.protobuf.message.Message):
     """
     @property
     def windows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The windows of data that the release reads, if the budget gives its allowance per window."""
+        """The windows of data that the release reads, if the budget gives its allowance per window.
+        At most 1,000, in any order. Each is charged the whole amount, or none is.
+        """
 
     def __init__(
         self,

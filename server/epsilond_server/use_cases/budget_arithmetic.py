@@ -6,7 +6,6 @@ Vadhan, 2016; Whitehouse, Ramdas, Rogers and Wu, 2023).
 """
 
 import decimal
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -51,8 +50,11 @@ def least(amounts: Sequence[Amount]) -> Amount:
 
 def price(cost: Iterable[ChargePart], like: Amount) -> Amount:
     """What the parts of a release come to, in the currency of `like`."""
-    prices = (_in_currency(like, *_price_of_part(part, is_zcdp(like))) for part in cost)
-    return functools.reduce(add, prices, nothing(like))
+    loss = delta = ZERO
+    for part in cost:
+        more_loss, more_delta = _price_of_part(part, is_zcdp(like))
+        loss, delta = _EXACT.add(loss, more_loss), _EXACT.add(delta, more_delta)
+    return _in_currency(like, loss, delta)
 
 
 def _price_of_part(part: ChargePart, in_rho: bool) -> tuple[Decimal, Decimal]:

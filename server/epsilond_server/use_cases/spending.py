@@ -5,18 +5,21 @@ import hashlib
 import json
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 from epsilond import errors
-from epsilond.values.budgets import Charge
+from epsilond.values.budgets import Amount, Charge
 from epsilond.values.spend import Spend
-from epsilond_backends.ledgers.interface import Claim, Entry, Ledger, Standing
+from epsilond_backends.ledgers.interface import Claim, Entry, Ledger, Standing, Tally
 from epsilond_server.settings.ledger import LedgerSettings
 from epsilond_server.use_cases import budget_arithmetic, budget_standing
 from epsilond_server.use_cases.context import Caller
 from epsilond_server.use_cases.releases import Release, T
 
 _MOST_PARAMETER_CHARACTERS = 2_000
+
+_Quote: TypeAlias = tuple[Amount, Tally, dict[str, Amount]]
+"""A release's price, and the totals of the budget and its windows once that is paid."""
 
 
 class Spending:
@@ -49,11 +52,11 @@ class Spending:
         if spend is None:
             self._check_unbudgeted()
             return None
-        seen = self._standing_for(spend, caller)
+        caller.require_budget(spend.budget)
+        seen = self._standing_for(spend)
         if seen.claim:
             return self._replay(spend, caller, release, seen.claim)
-        amount = budget_arithmetic.price(release.cost, seen.terms.allowance)
-        budget_standing.charged(seen, spend.windows, amount)
+        _quote(seen, spend, release)
         return None
 
     def release(self, spend: Spend | None, caller: Caller, release: Release[T]) -> T:
@@ -65,11 +68,23 @@ class Spending:
         if spend is None:
             self._check_unbudgeted()
             return release.draw()
-        seen = self._standing_for(spend, caller)
+        caller.require_budget(spend.budget)
+        if not spend.windows and (guess := self.ledger.guess(spend.budget)):
+            # A refusal is never made on a guess: the call may be the retry of one that did fit.
+            try:
+                quote = _quote(guess, spend, release)
+            except errors.EpsilondError:
+                pass
+            else:
+                return self._draw_and_charge(spend, caller, release, guess, quote)
+        seen = self._standing_for(spend)
         if seen.claim:
             return self._replay(spend, caller, release, seen.claim)
-        amount = budget_arithmetic.price(release.cost, seen.terms.allowance)
-        totals_if_unchanged = budget_standing.charged(seen, spend.windows, amount)
+        return self._draw_and_charge(spend, caller, release, seen, _quote(seen, spend, release))
+
+    def _draw_and_charge(
+        self, spend: Spend, caller: Caller, release: Release[T], seen: Standing, quote: _Quote
+    ) -> T:
         parameters = release.parameters()
         answer = release.draw()
         stored = release.codec.encode(answer)
@@ -79,11 +94,7 @@ class Spending:
             nonlocal rival
             if rival := standing.claim:
                 return None
-            tally, windows = (
-                totals_if_unchanged
-                if standing is seen
-                else budget_standing.charged(standing, spend.windows, amount)
-            )
+            amount, tally, windows = quote if standing is seen else _quote(standing, spend, release)
             now = standing.now()
             charge = Charge(
                 sequence=tally.charge_count,
@@ -113,8 +124,7 @@ class Spending:
             message = "is required: this server releases nothing without one (--require-budget)"
             raise errors.FailedPrecondition(message, field="spend.budget")
 
-    def _standing_for(self, spend: Spend, caller: Caller) -> Standing:
-        caller.require_budget(spend.budget)
+    def _standing_for(self, spend: Spend) -> Standing:
         standing = self.standing(spend.budget, request_id=spend.request_id, windows=spend.windows)
         budget_standing.check_windows(standing.terms, spend.windows, field="spend.windows")
         return standing
@@ -135,6 +145,11 @@ class Spending:
         answer: Any = release.codec.decode(stored)
         replayed: T = dataclasses.replace(answer, replayed=True)
         return replayed
+
+
+def _quote(standing: Standing, spend: Spend, release: Release[T]) -> _Quote:
+    amount = budget_arithmetic.price(release.cost, standing.terms.allowance)
+    return amount, *budget_standing.charged(standing, spend.windows, amount)
 
 
 def _fingerprint(operation: str, parameters: str, windows: Sequence[str]) -> str:
