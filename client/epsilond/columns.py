@@ -46,13 +46,9 @@ def read_rows(privacy_ids: Column, keys: Column | None, values: Column | None) -
         return Rows(privacy_ids=Labels(), keys=Labels())
     if present.all():
         return Rows(privacy_ids=ids, keys=groups, values=amounts)
-    if groups.is_text:
-        groups = Labels(texts=groups.texts, positions=groups.positions[present])
-    else:
-        groups = Labels(integers=groups.integers[present])
     return Rows(
-        privacy_ids=Labels(integers=ids.integers[present]),
-        keys=groups,
+        privacy_ids=ids.take(present),
+        keys=groups.take(present),
         values=amounts if values is None else amounts[present],
     )
 
@@ -78,11 +74,14 @@ def _read_labels(field: str, column: Column, *, are_ids: bool = False) -> tuple[
             present = present & ~np.isnan(cells)
         if are_ids and cells.dtype == np.uint64:
             cells = cells.view(np.int64)
-        return Labels(integers=_whole(field, np.where(present, cells, False))), present
+        cells = cells if present.all() else np.where(present, cells, False)
+        return Labels(integers=_whole(field, cells)), present
     is_there = [not _is_missing(label) and not (are_ids and label == "") for label in choices]
-    present = present & np.array([*is_there, False])[cells]
+    present = present & np.array([*is_there, False]).take(cells)
     labels = list(itertools.compress(choices, is_there))
-    positions = np.maximum(np.cumsum([*is_there, 0], dtype=np.int32) - 1, 0)[cells]
+    if not labels:
+        return Labels(), present
+    positions = np.maximum(np.cumsum([*is_there, 0], dtype=np.int32) - 1, 0).take(cells)
     kinds = set(map(type, labels))
     is_text = all(issubclass(kind, str) for kind in kinds)
     if are_ids and (is_text or kinds in ({bytes}, {uuid.UUID}, {int})):
@@ -125,10 +124,7 @@ def _unpack(
         if len(column.positions):
             return column.positions, np.ones(len(column), bool), list(column.texts)
         column = column.tolist()
-    if isinstance(column, str | bytes | Mapping) or not isinstance(column, Iterable):
-        raise InvalidArgument(f"must be a column, got a {type(column).__name__}", field=field)
-    if len(getattr(column, "shape", [0])) != 1:
-        raise InvalidArgument("must be one column, with one dimension", field=field)
+    _check_is_column(field, column)
     present = None
     if _is_a(column, "pandas", "Series", "Index"):
         if not isinstance(column.dtype, np.dtype) and as_choices and _factorizes_exactly(column):
@@ -176,6 +172,13 @@ def _unpack_arrow(
         encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
         return np.asarray(encoded.indices.fill_null(-1)), present, encoded.dictionary.to_pylist()
     return _unpack(field, column.to_pylist(), as_choices=as_choices)
+
+
+def _check_is_column(field: str, column: object) -> None:
+    if isinstance(column, str | bytes | Mapping) or not isinstance(column, Iterable):
+        raise InvalidArgument(f"must be a column, got a {type(column).__name__}", field=field)
+    if len(getattr(column, "shape", [0])) != 1:
+        raise InvalidArgument("must be one column, with one dimension", field=field)
 
 
 def _is_a(column: Column, library: str, *kinds: str) -> bool:

@@ -145,16 +145,16 @@ def _bounds(pair: Any) -> Bounds:
 
 
 def _batches(rows: Rows) -> Iterator[Rows]:
-    longest = max((len(text.encode()) for text in rows.keys.texts), default=0)
-    size = max(_BATCH_BYTES // (_BYTES_PER_ROW + longest), 1)
-    # A few keys weigh little, however long they are.
-    if len(rows.keys.texts) * longest < _BATCH_BYTES:
-        size = _BATCH_BYTES // _BYTES_PER_ROW
+    keys = rows.keys
+    longest = max((len(text.encode()) for text in keys.texts), default=0)
+    # A short list of keys goes whole with each batch. Of a long one, each row may need its own.
+    is_short = len(keys.texts) * (longest + _BYTES_PER_ROW) < _BATCH_BYTES // 16
+    size = max(_BATCH_BYTES // (_BYTES_PER_ROW + (0 if is_short else longest)), 1)
     for start in range(0, len(rows), size):
         span = slice(start, start + size)
         yield Rows(
             privacy_ids=rows.privacy_ids.take(span),
-            keys=rows.keys.take(span),
+            keys=keys.take(span) if is_short else keys.take(span).without_unused_texts(),
             values=rows.values[span],
         )
 

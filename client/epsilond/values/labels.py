@@ -40,13 +40,13 @@ class Labels:
             return [self.texts[position] for position in self.positions.tolist()]
         return list(self.texts) or self.integers.tolist()
 
-    def take(self, rows: slice | IntArray) -> "Labels":
-        """The labels of some rows, with no text that those rows do not use."""
-        if not self.is_text:
-            return Labels(integers=self.integers[rows])
-        chosen = (self.positions if len(self.positions) else np.arange(len(self.texts)))[rows]
-        used = np.unique(chosen)
-        return Labels(
-            texts=[self.texts[position] for position in used.tolist()],
-            positions=np.searchsorted(used, chosen).astype(np.int32),
-        )
+    def take(self, rows: slice | NDArray[np.bool_]) -> "Labels":
+        """The labels of some rows, and at least one. Texts must have positions."""
+        if self.is_text:
+            return Labels(texts=self.texts, positions=self.positions[rows])
+        return Labels(integers=self.integers[rows])
+
+    def without_unused_texts(self) -> "Labels":
+        used, positions = np.unique(self.positions, return_inverse=True)
+        texts = [self.texts[position] for position in used.tolist()]
+        return Labels(texts=texts, positions=positions.astype(np.int32))

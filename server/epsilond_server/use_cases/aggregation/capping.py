@@ -24,13 +24,16 @@ class Kept:
 
 def cap(people: IntArray, groups: IntArray, *, most_groups: int, most_rows: int) -> Iterator[Kept]:
     """What is kept, a block of people at a time. Groups are indexes below 2^31."""
-    for rows in _blocks(people):
-        persons = np.unique(people[rows], return_inverse=True)[1]
-        pairs, pair_of_row = np.unique(persons << 31 | groups[rows], return_inverse=True)
-        kept_pairs = choose_at_most(pairs >> 31, most_groups)
-        candidates = kept_pairs[pair_of_row]
-        kept_rows = choose_at_most(pair_of_row[candidates], most_rows)
-        yield Kept(rows[candidates][kept_rows], pairs[kept_pairs] & (2**31 - 1))
+    for block in _blocks(people):
+        rows = block[_order(people[block], groups[block])]
+        starts_person = _changes(people[rows])
+        (firsts,) = (starts_person | _changes(groups[rows])).nonzero()
+        # A membership is one person's run of rows in one group.
+        sizes = np.diff(firsts, append=len(rows))
+        is_kept = choose_at_most(np.cumsum(starts_person[firsts]), most_groups)
+        candidates = rows[np.repeat(is_kept, sizes)]
+        owners = np.repeat(np.arange(is_kept.sum()), sizes[is_kept])
+        yield Kept(candidates[choose_at_most(owners, most_rows)], groups[rows[firsts[is_kept]]])
 
 
 def choose_at_most(owners: IntArray, most: int) -> NDArray[np.bool_]:
@@ -60,10 +63,27 @@ def _blocks(people: IntArray) -> list[IntArray]:
     """Splits the rows so that each person's stay together. Who shares a block changes nothing."""
     bits = min((len(people) // _BLOCK).bit_length(), 16)
     if not bits:
-        return [np.arange(len(people))]
+        return [np.arange(len(people))] if len(people) else []
     blocks = np.empty(len(people), np.uint16 if bits > 8 else np.uint8)
     for start in range(0, len(people), _BLOCK):
         mixed = people[start : start + _BLOCK].view(np.uint64) * _GOLDEN_RATIO
         blocks[start : start + _BLOCK] = mixed >> np.uint64(64 - bits)
-    ends = np.cumsum(np.bincount(blocks))
-    return np.split(np.argsort(blocks, kind="stable"), ends[:-1])
+    ends = np.unique(np.cumsum(np.bincount(blocks)))
+    return np.split(np.argsort(blocks, kind="stable"), ends[ends > 0][:-1])
+
+
+def _order(people: IntArray, groups: IntArray) -> IntArray:
+    """Sorts by person and then by group. NumPy sorts numbers far faster than it sorts indexes."""
+    group_bits, row_bits = int(groups.max()).bit_length(), len(people).bit_length()
+    spare_bits = 63 - group_bits - row_bits
+    least = int(people.min())
+    if (int(people.max()) - least).bit_length() > spare_bits:
+        people, least = np.unique(people, return_inverse=True)[1], 0
+    pairs = (people - least) << group_bits | groups
+    if int(pairs.max()).bit_length() + row_bits > 63:
+        return np.argsort(pairs)
+    return np.sort(pairs << row_bits | np.arange(len(pairs))) & ((1 << row_bits) - 1)
+
+
+def _changes(numbers: IntArray) -> NDArray[np.bool_]:
+    return np.concatenate(([True], numbers[1:] != numbers[:-1]))

@@ -85,7 +85,7 @@ class Design:
         return MetricNoise(metric=metric, margin=rows, per_row=True)
 
     def _select(self, totals: Totals, threshold: int) -> tuple[IntArray, FloatArray, bool]:
-        """The groups that pass, in the order of their keys; their noisy users; whether any is cut."""
+        """The groups that pass, by key; their noisy users; and whether any had to be cut."""
         (groups,) = (totals.sums["users"] >= self._query.min_users).nonzero()
         users = add_noise(self.split.noises["users"], totals.sums["users"][groups])
         groups, users = groups[users >= threshold], users[users >= threshold].astype(float)
@@ -108,7 +108,8 @@ class Design:
         sizes = np.full(len(groups), _BYTES_PER_KEY + _BYTES_PER_CELL * len(self._query.metrics))
         if keys.is_text:
             sizes += np.array([len(keys.texts[g].encode()) for g in groups.tolist()], np.int64)
-        return np.cumsum(sizes) + _BYTES_PER_PART * (len(self.measures.names) + 1)
+        sizes[:1] += _BYTES_PER_PART * (len(self._query.metrics) + 2)
+        return np.cumsum(sizes)
 
     def _quantiles(self, totals: Totals, groups: IntArray, points: Points) -> dict[str, FloatArray]:
         names = sorted(self.split.quantiles, key=self.measures.quantiles.__getitem__)

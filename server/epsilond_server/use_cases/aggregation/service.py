@@ -1,8 +1,7 @@
 """Reads an upload to its end mark, and releases its table."""
 
-import dataclasses
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from epsilond.errors import EpsilondError, InvalidArgument
 from epsilond.values.aggregation import PreviewRequest, Query, UploadMessage
@@ -17,6 +16,9 @@ from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.releases import AnswerCodec, Release, public_text
 from epsilond_server.use_cases.spending import Spending
 
+_MOST_REMEMBERED = 64
+_LONGEST_REMEMBERED = 16_384
+
 
 @dataclass(frozen=True)
 class Aggregating:
@@ -25,6 +27,7 @@ class Aggregating:
     limits: Limits
     threads: Threads
     codec: AnswerCodec[Table]
+    _designs: dict[str, Design] = field(default_factory=dict)
 
     def preview(self, request: PreviewRequest, _: Context) -> Preview:
         return Preview(plan=self._design(request.query).plan)
@@ -71,15 +74,24 @@ class Aggregating:
             message = following
 
     def _design(self, query: Query) -> Design:
+        """Comparing the splits takes longer than a small table does, so designs are remembered."""
+        text = _public_parameters(query)
+        if (design := self._designs.get(text)) is not None:
+            return design
         try:
-            return Design(query, self.mechanisms, self.limits)
+            design = Design(query, self.mechanisms, self.limits)
         except EpsilondError as error:
             error.add_parent("query")
             raise
+        if len(text) <= _LONGEST_REMEMBERED:
+            if len(self._designs) >= _MOST_REMEMBERED:
+                self._designs.clear()
+            self._designs[text] = design
+        return design
 
 
 def _public_parameters(query: Query) -> str:
     """Nothing here comes from the rows. The list of keys is named to sort last, as it is long."""
-    given = {field.name: getattr(query, field.name) for field in dataclasses.fields(query)}
+    given = dict(vars(query))
     keys = given.pop("public_keys")
     return public_text(**given, with_public_keys=None if keys is None else keys.tolist())

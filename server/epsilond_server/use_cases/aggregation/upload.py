@@ -51,11 +51,13 @@ class Upload:
         groups, has_group = self._keys.numbers(rows.keys)
         held = self._ids.text_bytes + self._keys.text_bytes
         self._limits.enforce("max_text_bytes", held, "bytes of distinct ids and keys", field="rows")
-        kept = has_person & has_group
-        self._people.frombytes(people[kept].tobytes())
-        self._groups.frombytes(groups[kept].tobytes())
+        if not (counts := has_person & has_group).any():
+            return
+        kept = slice(None) if counts.all() else counts
+        self._people.frombytes(people[kept].data.cast("B"))
+        self._groups.frombytes(groups[kept].data.cast("B"))
         if self._query.reads_values:
-            self._values.frombytes(rows.values[kept].tobytes())
+            self._values.frombytes(rows.values[kept].data.cast("B"))
 
     def columns(self) -> Columns:
         groups, keys = self._keys.as_indexes(np.frombuffer(self._groups, np.int64))
@@ -88,7 +90,7 @@ class _Numbering:
         self._is_text = labels.is_text
         if labels.is_text:
             numbers = np.fromiter(map(self._number, labels.texts), np.int64, len(labels.texts))
-            numbers = numbers[labels.positions] if len(labels.positions) else numbers
+            numbers = numbers.take(labels.positions) if len(labels.positions) else numbers
             return numbers, numbers != _LEFT_OUT
         if self._only is None:
             return labels.integers, np.ones(len(labels), bool)

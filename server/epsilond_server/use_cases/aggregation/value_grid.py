@@ -42,8 +42,8 @@ class ValueGrid:
 
     def squares(self, steps: IntArray) -> IntArray:
         """Each square, mapped from [0, reach²] onto [-SQUARE_REACH, SQUARE_REACH]."""
-        return np.rint((2 * (steps / self.reach) ** 2 - 1) * SQUARE_REACH).astype(np.int64)
+        return np.asarray(np.rint((2 * (steps / self.reach) ** 2 - 1) * SQUARE_REACH), np.int64)
 
     def mean_square(self, mean_of_squares: FloatArray) -> FloatArray:
         """The mean squared distance from the centre, given the mean of what `squares` gave."""
-        return (mean_of_squares / SQUARE_REACH + 1) / 2 * self.radius**2
+        return np.asarray((mean_of_squares / SQUARE_REACH + 1) / 2 * self.radius**2)

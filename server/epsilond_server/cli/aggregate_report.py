@@ -1,0 +1,152 @@
+"""Shows and saves a private table. Nothing here has seen the rows."""
+
+import csv
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from epsilond.values.aggregation import COUNTS
+from epsilond.values.tables import Estimate, Plan, Table
+from epsilond_server.cli import output
+from epsilond_server.cli.data_file import split_key
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+@dataclass(frozen=True)
+class Report:
+    table: Table
+    key_columns: Sequence[str]
+    alpha: float
+
+    @property
+    def metrics(self) -> list[str]:
+        return [column.metric for column in self.table.columns]
+
+    def key_cells(self, key: object) -> list[str]:
+        return split_key(str(key), len(self.key_columns))
+
+    def as_json(self) -> dict[str, Any]:
+        groups = [
+            {"key": dict(zip(self.key_columns, self.key_cells(key), strict=True)), **estimates}
+            for key, estimates in self.table.groups.items()
+        ]
+        rest = {name: getattr(self.table, name) for name in ("plan", "truncated", "replayed")}
+        return {"groups": groups, "alpha": self.alpha, **rest}
+
+    def show(self) -> None:
+        rows = (
+            [*self.key_cells(key), *map(_cell, estimates.values())]
+            for key, estimates in self.table.groups.items()
+        )
+        output.print_table([*self.key_columns, *self.metrics], rows, numeric=self.metrics)
+
+    def explain(self) -> None:
+        output.note(f"\n{_terms(self.table.plan)}")
+        if not self.table.groups:
+            output.note("None passed. Try fewer metrics, a larger epsilon or --public-keys.")
+        elif any(len(column.lower) for column in self.table.columns):
+            output.note(
+                f"The {confidence(self.alpha)} intervals cover the capped and clamped rows, "
+                "not what the caps cut off."
+            )
+        if self.table.truncated:
+            output.note("More groups passed than one answer can hold. These are the largest.")
+        if self.table.replayed:
+            output.note("This is the stored answer to an earlier request. Nothing was charged.")
+
+    def save(self, path: Path) -> None:
+        try:
+            with path.open("w", encoding="utf-8", newline="") as file:
+                if path.suffix.lower() == ".json":
+                    file.write(json.dumps(output.plain(self.as_json()), indent=2) + "\n")
+                else:
+                    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(self._csv_rows())
+        except OSError as error:
+            raise click.FileError(str(path), error.strerror) from None
+        output.note(f"Wrote {output.printable(path)}")
+
+    def _csv_rows(self) -> list[list[object]]:
+        columns = self.table.to_dict()
+        keys = columns.pop("key")
+        return [
+            [*map(_inert, self.key_columns), *columns],
+            *(
+                [*map(_inert, self.key_cells(key)), *figures]
+                for key, *figures in zip(keys, *columns.values(), strict=True)
+            ),
+        ]
+
+
+def show_plan(plan: Plan, alpha: float) -> None:
+    amounts = ["epsilon", "delta", "rho"]
+    used = [name for name in amounts if any(getattr(part, name) for part in plan.parts)]
+    output.print_table(
+        ["part", "mechanism", *used],
+        (
+            [part.name, part.mechanism, *(_amount(getattr(part, name)) for name in used)]
+            for part in plan.parts
+        ),
+        numeric=used,
+    )
+    click.echo()
+    headings = ["metric", "standard deviation", f"{confidence(alpha)} margin"]
+    rows = (
+        [
+            noise.metric,
+            "" if noise.standard_deviation is None else _figure(noise.standard_deviation),
+            _figure(noise.margin, 1 if noise.metric in COUNTS else 0)
+            + (" / rows" if noise.metric == "mean" else " rows of rank" if noise.per_row else ""),
+        ]
+        for noise in plan.noise
+    )
+    output.print_table(headings, rows, numeric=headings[1:])
+    click.echo(f"\n{_terms(plan)}")
+
+
+def privacy_of(plan: Plan) -> str:
+    loss = f"rho {plan.rho:g}" if plan.epsilon is None else f"epsilon {plan.epsilon:g}"
+    return f"{loss} and delta {plan.delta:g}" if plan.delta else loss
+
+
+def _terms(plan: Plan) -> str:
+    terms = f"The whole table costs each person {privacy_of(plan)}."
+    if plan.threshold is None:
+        return terms
+    return (
+        f"{terms}\nA group needs about {plan.threshold:,} people to be shown, "
+        f"and {plan.reliable_users:,} to be shown reliably."
+    )
+
+
+def confidence(alpha: float) -> str:
+    return f"{100 * (1 - alpha):.12g}%"
+
+
+def _amount(amount: float | None) -> str:
+    return "" if amount is None else f"{amount:.4g}"
+
+
+def _cell(estimate: Estimate) -> str:
+    value, lower, upper = estimate.value, estimate.lower, estimate.upper
+    if lower is None or upper is None:
+        return _figure(value)
+    # Digits far below the interval's width are noise.
+    unit = 1 if isinstance(value, int) else (upper - lower) / 100
+    return f"{_figure(value, unit)} ({_figure(lower, unit)} to {_figure(upper, unit)})"
+
+
+def _figure(number: float, unit: float = 0) -> str:
+    """To the decimal place of `unit`, or else to four digits, but never short of the ones."""
+    decimals = max(-math.floor(math.log10(unit or abs(number) / 1000 or 1)), 0)
+    return f"{number:.6g}" if decimals > 12 or abs(number) > 1e18 else f"{number:z,.{decimals}f}"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{text}" if text.startswith(_STARTS_A_FORMULA) else text
