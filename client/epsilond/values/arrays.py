@@ -1,5 +1,6 @@
 """Rules for private vectors. Messages name the rule, and never a value or a position."""
 
+import math
 import numbers
 from collections.abc import Iterable
 from decimal import Decimal
@@ -16,26 +17,26 @@ IntArray: TypeAlias = NDArray[np.int64]
 # Holds float64 or int64, whichever the caller chose.
 Vector: TypeAlias = NDArray[Any]
 
-_LARGEST_EXACT_INTEGER = 2**53
+LARGEST_EXACT_INTEGER = 2**53
 
 
 def floats(field: str, values: Any) -> FloatArray:
     """Finite doubles, in the input's shape."""
     array = _array(field, values)
-    if _holds(array, "biu", numbers.Integral):
-        # Rounding would move neighbouring inputs further apart than their sensitivity.
-        if not _within(array, -_LARGEST_EXACT_INTEGER, _LARGEST_EXACT_INTEGER):
-            message = "integers past 2^53 do not fit in a double; ask for integer noise"
-            raise InvalidArgument(message, field=field)
-    elif not _holds(array, "f", numbers.Real, Decimal):
+    if not _holds(array, "biuf", numbers.Real, Decimal):
         raise InvalidArgument("must all be numbers", field=field)
     try:
-        array = array.astype(np.float64, copy=False)
-        if np.isfinite(array).all():
-            return array
+        doubles = array.astype(np.float64, copy=False)
+        largest = max(doubles.max(initial=0), -doubles.min(initial=0))
     except (OverflowError, ValueError):
-        pass
-    raise InvalidArgument("must all be finite", field=field)
+        largest = math.inf
+    if not math.isfinite(largest):
+        raise InvalidArgument("must all be finite", field=field)
+    # Rounding would move neighbouring inputs further apart than their sensitivity.
+    if largest >= LARGEST_EXACT_INTEGER and not _is_spared_rounding(values):
+        message = "past 2^53, a value must be a double already; ask for integer noise"
+        raise InvalidArgument(message, field=field)
+    return doubles
 
 
 def ints(field: str, values: Any) -> IntArray:
@@ -91,3 +92,14 @@ def _holds(array: Vector, dtype_kinds: str, *types: type) -> bool:
 
 def _within(array: Vector, least: int, most: int) -> bool:
     return array.size == 0 or (least <= int(array.min()) and int(array.max()) <= most)
+
+
+def _is_spared_rounding(values: Any) -> bool:
+    # A list's own items are looked at, since NumPy rounds its integers if it also holds a float.
+    array = np.asarray(values, None if hasattr(values, "__array__") else object)
+    if array.dtype == object:
+        return all(
+            isinstance(item, float) or abs(item) <= LARGEST_EXACT_INTEGER for item in array.flat
+        )
+    is_double = array.dtype.kind == "f" and array.itemsize <= 8
+    return is_double or _within(array, -LARGEST_EXACT_INTEGER, LARGEST_EXACT_INTEGER)

@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 import click
 
 from epsilond.errors import InvalidArgument
+from epsilond.values.arrays import LARGEST_EXACT_INTEGER
 
 _INT64_DIGITS = 19
 
@@ -37,6 +38,9 @@ def parse_number(text: str, field: str, *, integer: bool) -> float:
     if not number.is_finite():
         raise InvalidArgument("must be finite", field=field)
     if not integer:
+        # Rounding would move neighbouring inputs further apart than their sensitivity.
+        if number.copy_abs() > LARGEST_EXACT_INTEGER:
+            raise InvalidArgument("must be at most 2^53 in size, without --integer", field=field)
         return float(number)
     if number.adjusted() >= _INT64_DIGITS or number != int(number):
         raise InvalidArgument("must be a whole number that fits in 64 bits", field=field)
