@@ -9,7 +9,7 @@ from epsilond.values.mechanisms import Mechanism
 from epsilond_backends import precise
 from epsilond_backends.mechanisms import gaussian_privacy as privacy
 from epsilond_backends.mechanisms import grid
-from epsilond_backends.mechanisms.gaussian import Fit, largest_move
+from epsilond_backends.mechanisms.gaussian import Fit, check_sigma, largest_move
 from epsilond_backends.mechanisms.gaussian_steps import MOST_SUMMED_SIGMA, GaussianSteps
 from epsilond_backends.mechanisms.interface import MechanismBackend, Noise
 from epsilond_backends.precise import Real
@@ -28,7 +28,7 @@ class DiscreteGaussianBackend(MechanismBackend):
             # Integers need no rounding, and two vectors of them that differ are at least 1 apart.
             squared_l2 = max(Fraction(mechanism.l2_sensitivity) ** 2, Fraction(1))
             squared_shift = min(squared_shift, squared_l2)
-        sigma = grid.check_scale(_sigma(mechanism, shift, squared_shift))
+        sigma = check_sigma(mechanism, _sigma(mechanism, shift, squared_shift))
         fit = Fit(GaussianSteps(sigma), 0, squared_shift)
         return grid.GridNoise(
             fit.steps,

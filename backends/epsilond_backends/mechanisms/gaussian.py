@@ -54,7 +54,9 @@ def fit_to_grid(mechanism: Mechanism) -> Fit:
     squared_l2 = mechanism.l0_sensitivity * Fraction(largest_move(mechanism)) ** 2
     if mechanism.l2_sensitivity is not None:
         squared_l2 = min(squared_l2, Fraction(mechanism.l2_sensitivity) ** 2)
-    exponent = grid.exponent_for(privacy.root_above(squared_multiplier * squared_l2))
+    exponent = grid.exponent_for(
+        check_sigma(mechanism, privacy.root_above(squared_multiplier * squared_l2))
+    )
     while True:
         step = Fraction(2) ** exponent
         squared_shift = _squared_shift(mechanism, step)
@@ -68,6 +70,11 @@ def largest_move(mechanism: Mechanism) -> float:
     """How far one person can move any one position. Either sensitivity bounds it."""
     bounds = (mechanism.linf_sensitivity, mechanism.l2_sensitivity)
     return min(bound for bound in bounds if bound is not None)
+
+
+def check_sigma(mechanism: Mechanism, sigma: Fraction) -> Fraction:
+    is_by_linf = largest_move(mechanism) == mechanism.linf_sensitivity
+    return grid.check_scale(sigma, "linf_sensitivity" if is_by_linf else "l2_sensitivity")
 
 
 def _squared_multiplier(mechanism: Mechanism) -> Fraction:

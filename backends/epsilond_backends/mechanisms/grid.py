@@ -60,12 +60,12 @@ class Steps(ABC):
         """The least integer whose `tail` is at most `probability`, which is in (0, 1)."""
 
 
-def check_scale(scale: Fraction) -> Fraction:
+def check_scale(scale: Fraction, field: str = "linf_sensitivity") -> Fraction:
     if not Fraction(2) ** _LEAST_SCALE_EXPONENT <= scale <= 2**_MOST_SCALE_EXPONENT:
         raise InvalidArgument(
             f"must give, with the other parameters, a noise scale from 2^{_LEAST_SCALE_EXPONENT} "
             f"to 2^{_MOST_SCALE_EXPONENT}",
-            field="linf_sensitivity",
+            field=field,
         )
     return scale
 

@@ -38,7 +38,7 @@ def one_below(bound: int) -> int:
 def below(bound: int, count: int) -> Integers:
     """`count` independent integers, each uniform on [0, bound), for any bound >= 1."""
     if bound > INT64_BOUND:
-        return np.array([one_below(bound) for _ in range(count)], object)
+        return _below_huge(bound, count)
     # Each result owns equally many words. The few words that are left over are drawn again.
     draws = words(np.uint64, count) // np.uint64((2**64 - 1) // bound)
     (left_over,) = (draws >= np.uint64(bound)).nonzero()
@@ -51,6 +51,15 @@ def is_below(prefix: int, length: int, bound: Fraction) -> bool:
     """Whether U < bound, for a uniform U on [0, 1) whose first `length` bits are `prefix`."""
     rest = bound * (1 << length) - prefix
     return one_below(rest.denominator) < rest.numerator
+
+
+def _below_huge(bound: int, count: int) -> Integers:
+    leading = below((bound >> 32) + 1, count).astype(object)
+    draws: Integers = leading << 32 | words(np.uint32, count).astype(object)
+    (left_over,) = (draws >= bound).nonzero()
+    if left_over.size:
+        draws[left_over] = _below_huge(bound, left_over.size)
+    return draws
 
 
 def _random_bytes(count: int) -> bytes:

@@ -230,7 +230,9 @@ class ReleaseHistogramResponse(google.protobuf.message.Message):
     INT_THRESHOLD_FIELD_NUMBER: builtins.int
     REPLAYED_FIELD_NUMBER: builtins.int
     float_threshold: builtins.float
+    """Set if the request held `floats`."""
     int_threshold: builtins.int
+    """Set if the request held `ints`."""
     replayed: builtins.bool
     """Whether this is the stored answer to an earlier request with the same id."""
     @property
@@ -296,8 +298,8 @@ class SelectKeysRequest(google.protobuf.message.Message):
 
     @property
     def counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """How many distinct people each key has, after each person is capped at `l0_sensitivity` keys.
-        None may be negative. A key with a count of 0 is never kept.
+        """How many distinct people each key has, in the order of `keys`, after each person is capped at
+        `l0_sensitivity` keys. None may be negative. A key with a count of 0 is never kept.
         """
 
     @property
@@ -586,7 +588,9 @@ class GetThresholdResponse(google.protobuf.message.Message):
     FLOAT_THRESHOLD_FIELD_NUMBER: builtins.int
     INT_THRESHOLD_FIELD_NUMBER: builtins.int
     float_threshold: builtins.float
+    """Set if `integer` was false."""
     int_threshold: builtins.int
+    """Set if `integer` was true."""
     def __init__(
         self,
         *,

@@ -1,11 +1,12 @@
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from epsilond_backends.sampling import uniform
-from tests.support.statistics import assert_mass_function
+from tests.support.statistics import assert_mass_function, assert_rate
 
 
 @pytest.mark.parametrize("bound", [3, 3 * 2**33, 3 * 2**60, 3 * 2**70])
@@ -37,3 +38,15 @@ print(uniform.bits(128))
 """
     draws = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert len(set(draws)) == 3
+
+
+def test_left_over_draws_below_a_huge_bound_are_drawn_again(monkeypatch):
+    last = (2**64 - 1) // (2**32 + 1) * 2**32
+    script = iter([last.to_bytes(8, sys.byteorder), bytes(4), bytes(8), b"\x07" * 4])
+    monkeypatch.setattr(uniform, "_random_bytes", lambda _: next(script))
+    assert uniform.below(2**64, 1).tolist() == [0x07070707]
+
+
+@pytest.mark.parametrize(("prefix", "rate"), [(0, 1), (1, 1 / 3), (2, 0)])
+def test_a_prefix_that_straddles_the_bound_is_below_it_in_proportion(prefix, rate):
+    assert_rate(sum(uniform.is_below(prefix, 2, Fraction(1, 3)) for _ in range(5000)), 5000, rate)
