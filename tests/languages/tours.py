@@ -1,0 +1,69 @@
+"""Builds and runs the example programs with the very commands of their READMEs."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support.needs import ROOT, program
+
+TOOLS = {"go": ["go", "buf"], "java": ["mvn", "java"], "typescript": ["node", "npm"]}
+CHECKS = {
+    "go": "go vet ./... && go mod tidy -diff && ! gofmt -l . | grep .",
+    "java": "mvn --quiet spotless:check",
+    "typescript": "npm run lint",
+}
+_SHELL_BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def shell_blocks(page):
+    return _SHELL_BLOCK.findall(page.read_text())
+
+
+def commands(language):
+    """The commands that build an example, and last the one that runs it."""
+    [block] = shell_blocks(ROOT / "examples" / language / "README.md")
+    return block.splitlines()
+
+
+def shell(command, folder=None, **variables):
+    return subprocess.run(
+        command,
+        shell=True,
+        cwd=folder,
+        env=os.environ | variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+
+
+def output(done):
+    assert done.returncode == 0, f"{done.args}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+class Tour:
+    """One example, built in a copy that holds no more than a fresh clone would."""
+
+    def __init__(self, language, scratch):
+        for tool in TOOLS[language]:
+            program(tool)
+        self.language = language
+        self.folder = scratch / "examples" / language
+        source = ROOT / "examples" / language
+        built = [Path(line).name for line in (source / ".gitignore").read_text().split()]
+        shutil.copytree(source, self.folder, ignore=shutil.ignore_patterns(*built))
+        shutil.copytree(ROOT / "protos", scratch / "protos")
+        *build, self._run = commands(language)
+        for command in build:
+            output(shell(command, self.folder))
+
+    def run(self, address):
+        return shell(self._run, self.folder, EPSILOND_ADDRESS=address)
+
+
+def printed(done):
+    """What a successful run printed, by the label that starts each line."""
+    return dict(re.findall(r"^([\w .-]+): (.*)$", output(done), re.MULTILINE))
