@@ -7,21 +7,17 @@ import pytest
 from epsilond import errors, events
 from epsilond.values.dp_sgd import LEGACY_ORDERS
 from tests.support.needs import reference, reference_cases
+from tests.support.pitfalls import RUN, SCHEDULE, answer_to, pick
 
 TOLERANCE = {"rdp": 1e-9, "pld": 1e-4}
-SCHEDULE = ("number_of_examples", "batch_size", "num_epochs")
-RUN = ("noise_multiplier", "sampling_probability", "steps")
-
-
-def pick(case, *names):
-    return {name: case[name] for name in names if name in case}
 
 
 def cases(name, *ops):
     """One test for each row, of every op if none is named."""
     rows = [row for row in reference(name)["cases"] if not ops or row["op"] in ops]
     assert rows
-    return pytest.mark.parametrize("case", rows, ids=[row.get("id", row["op"]) for row in rows])
+    ids = [row.get("id", row.get("op", name)) for row in rows]
+    return pytest.mark.parametrize("case", rows, ids=ids)
 
 
 def statement_of(dp, case, rate, **more):
@@ -107,24 +103,14 @@ def test_published_zcdp_releases(dp, case):
         dp.accounting.epsilon(event, delta=case["delta"], accountant="pld")
 
 
-def answer_to(dp, case):
-    match case["op"]:
-        case "epsilon" | "epsilon_at_orders":
-            event = events.dp_sgd(**pick(case, *RUN))
-        case "randomized_response":
-            once = events.RandomizedResponse(**pick(case, "noise_parameter", "num_buckets"))
-            event = events.Repeated(once, case["count"])
-        case "noise_schedule":
-            step = pick(case, "sampling_probability")
-            noises = [events.Gaussian(hundredths / 100) for hundredths in range(100, 200)]
-            event = events.Composed([events.PoissonSampled(noise, **step) for noise in noises])
-        case "calibrate_noise":
-            found = dp.accounting.calibrate_noise(**pick(case, "epsilon", "delta", *RUN))
-            assert found.epsilon <= case["epsilon"]
-            return found.noise_multiplier
-        case "steps":
-            return statement_of(dp, case, None, noise_multiplier=1, delta=1e-5).steps
-    return dp.accounting.epsilon(event, **pick(case, "delta", "orders", "adjacency")).epsilon
+@cases("accounting")
+def test_the_default_accountant_brackets_the_true_epsilon_closely(dp, case):
+    run = events.dp_sgd(**pick(case, *RUN, "group_size"))
+    found = dp.accounting.epsilon(run, delta=case["delta"])
+    truth, doubt = case["epsilon"], case["epsilon"] * case["reference_error"]
+    assert found.accountant == "tight"
+    assert found.lower_bound <= truth - doubt
+    assert truth + doubt <= found.epsilon <= 1.001 * truth
 
 
 @cases("accounting_pitfalls")

@@ -17,12 +17,18 @@ from epsilond_backends.accountants.tight.steps import Step
 
 def answer(question: Question, goal: Goal) -> Bound:
     runs = steps.flatten(question.event, question.adjacency)
-    more, less = _tamed(runs, upward=True), _tamed(runs, upward=False)
     # Infinite losses and empty cells are ordinary values here.
     with np.errstate(all="ignore"):
-        lower, upper = _bracket(more, goal)
+        least, most, leak = _basic_composition(runs)
+        upper = goal.from_guarantee(most, leak)
+        if upper == 0:
+            return Bound(upper=0.0, lower=0.0)
+        if isinstance(goal, EpsilonGoal) and goal.delta == 0:
+            return Bound(upper=upper, lower=math.inf if leak else least)
+        more, less = _tamed(runs, upward=True), _tamed(runs, upward=False)
+        lower, upper = _bracket(more, goal, upper)
         if less != more:
-            lower = _bracket(less, goal)[0]
+            lower = _bracket(less, goal, upper)[0] if less and upper else 0.0
     return Bound(upper=float(upper), lower=float(lower))
 
 
@@ -34,14 +40,8 @@ def _tamed(runs: Counter[Step], *, upward: bool) -> Counter[Step]:
     return result
 
 
-def _bracket(runs: Counter[Step], goal: Goal) -> tuple[float, float]:
-    least, most, leak = _basic_composition(runs)
-    upper = goal.from_guarantee(most, leak)
-    if upper == 0:
-        return 0.0, 0.0
-    if isinstance(goal, EpsilonGoal) and goal.delta == 0:
-        return math.inf if leak else least, upper
-
+def _bracket(runs: Counter[Step], goal: Goal, upper: float) -> tuple[float, float]:
+    """Bound the answer from below, and improve on `upper`."""
     shifts = [
         step.plain_shift * math.sqrt(count)
         for step, count in runs.items()
@@ -50,14 +50,13 @@ def _bracket(runs: Counter[Step], goal: Goal) -> tuple[float, float]:
     shift = math.hypot(*shifts)
     low = shift * (1 - SLACK) if shift > 1e-150 else 0.0
     high = max(shift * (1 + SLACK), 1e-150) if shifts else 0.0
+    descent = Descent([high * (high / 2 + 40) * (1 + 1e-9)], 16 * high)
+    # The other steps can only add to what the plain Gaussians reveal.
+    lower = goal.read(partial(gaussian.log_delta, low, side=-1), -1, descent) if low else 0.0
     others = {pairs.pair_of(s): count for s, count in runs.items() if s.plain_shift is None}
     if others:
-        return Refinement(others, (low * low, high * high), goal).bracket(upper)
-
-    descent = Descent([high * (high / 2 + 40) * (1 + 1e-9)], 16 * high)
-    upper = min(upper, goal.read(partial(gaussian.log_delta, high, side=1), 1, descent))
-    lower = goal.read(partial(gaussian.log_delta, low, side=-1), -1, descent) if low else 0.0
-    return lower, upper
+        return Refinement(others, (low * low, high * high), goal, lower).bracket(upper)
+    return lower, min(upper, goal.read(partial(gaussian.log_delta, high, side=1), 1, descent))
 
 
 def _basic_composition(runs: Counter[Step]) -> tuple[float, float, Fraction]:
@@ -85,9 +84,10 @@ def _basic_composition(runs: Counter[Step]) -> tuple[float, float, Fraction]:
             case steps.Guarantee() as noise:
                 bounds = np.full(2, noise.epsilon)
         if step.rate < 1 and bounds[1]:
-            bounds = np.maximum(pairs.sampled_loss(bounds[:, None], step.rate)[:, 0], 0)
+            sampled = pairs.sampled_loss(bounds[:, None], max(step.rate, steps.MIN_RATE))[:, 0]
+            bounds = np.maximum(sampled, 0) * [step.rate >= steps.MIN_RATE, 1]
         if bounds[1] == math.inf:
-            return 0.0, math.inf, leak
+            return float(bounds[0]), math.inf, leak
         least += count * Fraction(bounds[0])
         most += count * Fraction(bounds[1])
     return enclosing(least)[0], enclosing(most)[1], leak

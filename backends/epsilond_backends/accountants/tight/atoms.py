@@ -35,7 +35,8 @@ class Atoms:
 
     @cached_property
     def starts(self) -> Integers:
-        return self.sizes.cumsum() - self.sizes
+        starts: Integers = self.sizes.cumsum() - self.sizes
+        return starts
 
     def log_escape(self, epsilon: float) -> float:
         """Bound the log of what escapes add to delta."""

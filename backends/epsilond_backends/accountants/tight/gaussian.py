@@ -24,7 +24,7 @@ def log_delta(shift: float, epsilon: float, side: int) -> float:
         first = float(special.erfcx(z * _ROOT_HALF)) / 2
     else:
         first = float(special.ndtr(-z))
-        second *= math.exp(exponent * (1 - side * SLACK))
+        second *= math.exp(exponent * (1 + side * SLACK))
         exponent = 0.0
     gap = first * (1 + 2 * side * SLACK) - second
     if gap <= 0:

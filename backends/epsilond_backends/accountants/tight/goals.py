@@ -94,7 +94,10 @@ class EpsilonGoal(Goal):
         return upper
 
     def tilt_costs(self, atoms: Atoms, tilts: Floats, heights: Floats) -> Floats:
-        return (heights - self._log_budget(atoms)) / tilts
+        epsilons = (heights - self._log_budget(atoms)) / tilts
+        # The last term keeps the best tilt from growing until round-off decides the answer.
+        costs: Floats = epsilons + 1e-18 * tilts * np.maximum(epsilons, 0) ** 2
+        return costs
 
     def estimate(self, atoms: Atoms, moments: Moments) -> Estimate:
         log_budget, tilt = self._log_budget(atoms), moments.tilt
@@ -103,9 +106,9 @@ class EpsilonGoal(Goal):
         return Estimate(epsilon, log_budget, tilt, scale)
 
     def _log_budget(self, atoms: Atoms) -> float:
-        """What is left of delta after the infinite losses."""
+        """What is left of delta after the infinite losses, less a margin for rounding."""
         spent = min(-1e-10, atoms.log_escape(math.inf) - self._log_delta)
-        return self._log_delta + math.log(-math.expm1(spent))
+        return self._log_delta + math.log(-math.expm1(spent)) - 1e-9
 
     def read(self, curve: LogCurve, side: int, descent: Descent) -> float:
         target = self._log_delta - side * SLACK * (1 - self._log_delta)
@@ -144,7 +147,7 @@ class DeltaGoal(Goal):
         return min(enclosing(delta)[1], 1.0) if epsilon <= self.epsilon else 1.0
 
     def log_delta_near(self, upper: float) -> float:
-        return math.log(upper) - 5 if upper < 1 else _LOG_SMALLEST
+        return math.log(upper) - 5 if 0 < upper < 1 else _LOG_SMALLEST
 
     def epsilon_at_most(self, upper: float) -> float:
         return self.epsilon

@@ -11,9 +11,9 @@ from epsilond_backends.accountants.tight.chernoff import Moments
 from epsilond_backends.accountants.tight.rounding import SLACK, UNIT, Floats
 from epsilond_backends.accountants.tight.spectrum import spectrum
 
-# The integral stops where the smoothing Gaussian has fallen to exp(-_REACH² / 2).
-_REACH = 7.0
 _MAX_BLUR = 0.2
+# For x > 0, 1 - exp(-_LIFT - sharpness·x) is within exp(-_LIFT) of 1.
+_LIFT = 10.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Contour:
     """The sum sees the delta curve wrapped around at this distance."""
     smoothing: float
     """The variance of the Gaussian that damps high frequencies."""
+    sharpness: float
+    """Below 1, 1 - exp(-sharpness·x) stands in for 1 - exp(-x), which suits huge losses."""
     count: int
 
 
@@ -49,11 +51,15 @@ def plan(
     if period == math.inf:
         tilt, period = moments.tilt, -log_error / moments.tilt
 
-    damping = max(min(resolution / (tilt + 1), (_MAX_BLUR / tilt) ** 2), variance, 1e-300)
-    span = _REACH * period / (2 * math.pi)
+    resolution = min(resolution, 2 / tilt)
+    sharpness = 2 * _LIFT / max(resolution, 2 * _LIFT)
+    damping = max(min(resolution / (tilt + sharpness), (_MAX_BLUR / tilt) ** 2), variance, 1e-300)
+    # The integral stops where the smoothing Gaussian has fallen to exp(-depth).
+    depth = float(np.fmin(np.fmax(heights[choice] - log_error, 12), 32))
+    span = math.sqrt(2 * depth) * period / (2 * math.pi)
     count = max(math.ceil(min(span / math.sqrt(damping), max_count)), 16)
     deviation = span / count
-    return Contour(tilt, period, max(deviation * deviation - variance, 0.0), count)
+    return Contour(tilt, period, max(deviation * deviation - variance, 0.0), sharpness, count)
 
 
 class Inversion:
@@ -63,32 +69,41 @@ class Inversion:
         self._atoms, self._moments, self._tilt = atoms, moments, contour.tilt
         self._side = 1 if atoms.is_upper else -1
         tilt, smoothing, count = contour.tilt, contour.smoothing, contour.count
-        spacing = 2 * math.pi / contour.period
+        sharpness, spacing = contour.sharpness, 2 * math.pi / contour.period
         transform = spectrum(atoms, tilt, spacing, count)
 
         variance = atoms.variance + smoothing
-        mean, drop = variance * (tilt + 0.5), variance * tilt * tilt / 2
+        mean = variance * tilt + (atoms.variance + sharpness * smoothing) / 2
+        log_factor = math.log(sharpness)
+        if atoms.is_upper and sharpness < 1:
+            mean += _LIFT / sharpness
+            log_factor += 1.01 * math.exp(-_LIFT)
         self._centre = self._nudged(transform.centre, mean)
-        self._log_scale = self._nudged(transform.log_scale, -drop)
+        self._log_scale = self._nudged(transform.log_scale, -variance * tilt * tilt / 2, log_factor)
 
-        self._frequencies = frequencies = spacing * np.arange(count)
+        frequencies = spacing * np.arange(count)
+        exponents = variance / 2 * frequencies**2
+        weights = spacing / math.pi * np.exp(-exponents)
+        weights[0] /= 2
         points = tilt + 1j * frequencies
-        poles = points * (points + 1)
-        kernel = spacing / math.pi * np.exp(-variance / 2 * frequencies**2) / poles
-        kernel[0] /= 2
-        sizes = np.abs(kernel)
+        poles = points * (points + sharpness)
+        ceilings = weights * (1 / np.abs(poles) + (0 if atoms.is_upper else smoothing))
+        terms = ceilings * transform.sizes
+
+        # After many steps nearly all terms are too small to be worth a cosine at each epsilon.
+        kept = terms > UNIT * terms[0]
+        points, kernel = points[kept], weights[kept] / poles[kept]
         if not atoms.is_upper:
             # In place of a Gaussian that adds loss, a test that tosses a coin near its threshold.
-            kernel *= 1 + (points + 1) * special.expm1(-smoothing * points)
-            sizes *= 1 + smoothing * np.abs(poles)
-        values = kernel * transform.values
-        self._sizes, self._phases = np.abs(values), np.angle(values)
+            kernel *= 1 + (points / sharpness + 1) * special.expm1(-sharpness * smoothing * points)
+        self._frequencies = frequencies[kept]
+        self._sizes = np.abs(kernel) * transform.sizes[kept]
+        self._phases = np.angle(kernel) + transform.phases[kept]
 
-        terms = sizes * np.abs(transform.values)
-        relative = UNIT * count + SLACK * (2 + variance * np.abs(poles))
+        relative = np.where(kept, UNIT * count + SLACK * (2 + exponents), 1)
         last = frequencies[-1]
-        left_out = (last**-2 + smoothing) * np.exp(-variance * last**2 / 2) / (last * variance)
-        self._error = 1.01 * float(sizes @ transform.errors + terms @ relative + left_out / math.pi)
+        left_out = (last**-2 + smoothing) * np.exp(-exponents[-1]) / (last * variance * math.pi)
+        self._error = 1.01 * float(ceilings @ transform.errors + terms @ relative + left_out)
         self._error_per_distance = SLACK * float(terms @ frequencies)
 
         period = contour.period * (1 - SLACK)

@@ -22,6 +22,7 @@ from epsilond_backends.accountants.tight.rounding import (
 
 _SKETCH_WIDTH = 0.25
 _MAX_SKETCH_CELLS = 1024
+_SMALL_SHIFT = 0.01
 
 
 class Pair(ABC):
@@ -75,18 +76,25 @@ class GaussianPair(Pair):
         self.cost = len(noise.shifts)
 
     def sketch(self, log_tail: float) -> Floats:
-        room = np.log(self._weights) - log_tail
-        end = np.max(self._shifts[room > 0, 0] + np.sqrt(2 * room[room > 0]), initial=1.0)
-        start = -math.sqrt(-2 * log_tail)
-        count = min(math.ceil((end - start) / _SKETCH_WIDTH), _MAX_SKETCH_CELLS)
-        return np.linspace(start, end, count + 1)
+        room = np.log(np.append(self._weights, 1)) - log_tail
+        means, radii = np.append(self._shifts, 0)[room > 0], np.sqrt(2 * room[room > 0])
+        length = min(2 * radii.sum(), (means + radii).max() + radii[-1])
+        width = max(_SKETCH_WIDTH, length / _MAX_SKETCH_CELLS)
+        # The empty stretch between two distant Gaussians is one cell.
+        marks = map(np.arange, (means - radii) // width, (means + radii) // width + 2)
+        edges: Floats = width * np.unique(np.concatenate(list(marks)))
+        return edges
 
     def cells(self, edges: Floats) -> Cells:
         shifts = self._shifts
         masses = _log_gaussian_masses(edges, np.vstack([[0.0], shifts]))
         log_q, parts = masses[:, 0], masses[:, 1:]
         at_edges = around(shifts * (edges - shifts / 2), SLACK * shifts * (np.abs(edges) + shifts))
-        losses = np.concatenate([at_edges, difference(parts, log_q[:, None])], axis=2)
+        merged = difference(parts, log_q[:, None])
+        if shifts.min() < _SMALL_SHIFT:
+            inside, other = merged[:, :, 1:-1], _small_merged_losses(edges, log_q[:, 1:-1], shifts)
+            inside[:] = np.fmax(inside[0], other[0]), np.fmin(inside[1], other[1])
+        losses = np.concatenate([at_edges, merged], axis=2)
         if len(shifts) == 1:
             log_p, loss = parts[:, 0], losses[:, 0]
         else:
@@ -113,6 +121,23 @@ def _log_gaussian_masses(edges: Floats, means: Floats) -> Floats:
     outside = widened(np.exp(left[:, central]) + np.exp(right[:, central]))[::-1]
     masses[:, central] = np.log1p(-np.minimum(outside, 1))
     return widened(masses, SLACK)
+
+
+def _small_merged_losses(edges: Floats, log_q: Floats, shifts: Floats) -> Floats:
+    """Bound log E[exp(shift·x - shift²/2)] in each inner cell, with errors that shrink with shift.
+
+    It is at least the exponent at the cell's mean (Jensen), and at most (shift·width)²/8 more
+    (Hoeffding). The mean is the fall of the density across the cell, over the cell's mass.
+    """
+    left, right = edges[:-1], edges[1:]
+    widths, middles = right - left, (left + right) / 2
+    log_peak = -(np.minimum(np.abs(left), np.abs(right)) ** 2 + math.log(2 * math.pi)) / 2
+    log_ratio = difference(around(log_peak), log_q)
+    distances = np.exp(log_ratio) * -np.expm1(-widths * np.abs(middles))
+    means = np.clip(widened(np.where(middles > 0, distances, -distances[::-1])), left, right)
+    losses = shifts * (means[:, None] - shifts / 2)
+    losses[1] += (shifts * widths) ** 2 / 8
+    return widened(losses, SLACK * shifts * (np.abs(means[:, None]) + shifts))
 
 
 class LaplacePair(Pair):
@@ -174,7 +199,7 @@ def _guarantee_pair(noise: steps.Guarantee) -> Pair:
     """The pair of Kairouz, Oh and Viswanath (2015): it tells all with probability delta."""
     epsilon = noise.epsilon
     likely = widened(_log(1 - noise.delta) - math.log1p(math.exp(-epsilon)), SLACK)
-    log_p = [[-np.inf] * 2, widened(likely - epsilon), likely, _log(noise.delta)]
+    log_p = [np.full(2, -np.inf), widened(likely - epsilon), likely, _log(noise.delta)]
     return FinitePair(np.column_stack(log_p), np.array([[-np.inf, -epsilon, epsilon, np.inf]] * 2))
 
 

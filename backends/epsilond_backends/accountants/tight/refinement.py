@@ -42,9 +42,11 @@ class _Direction:
 
 
 class Refinement:
-    def __init__(self, runs: Mapping[Pair, int], variance: tuple[float, float], goal: Goal) -> None:
+    def __init__(
+        self, runs: Mapping[Pair, int], variance: tuple[float, float], goal: Goal, lower: float
+    ) -> None:
         self._runs, self._variance, self._goal = runs, variance, goal
-        self._lower = 0.0
+        self._lower = lower
         self._work = 0
         self._tilt: float | None = None
         self._sketches: dict[int, Composition] = {}

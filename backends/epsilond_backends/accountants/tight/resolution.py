@@ -36,7 +36,8 @@ def pieces(
     """How finely to cut each cell, for the fewest cells in all.
 
     A cell of width h and tilted mass w parts the bounds by about (tilt + 1)·w·h²/8 each run, so
-    the best number of pieces goes as the cube root of w·h².
+    the best number of pieces goes as the cube root of w·h². It never parts them by more than w·h,
+    which asks for fewer pieces where losses are huge.
     """
     cells, owners, tilt = sketch.cells, sketch.owners, estimate.tilt
     low, high = cells.low[1], cells.high[0]
@@ -49,10 +50,14 @@ def pieces(
     alone = np.exp(np.minimum(cells.log_p[1] + log_runs - estimate.log_delta, 0))
     weights += np.where(high > estimate.epsilon / 2, alone / (10 * len(sketch.runs)), 0)
 
+    allowed = tolerance * estimate.scale
     roots = np.cbrt(np.fmax(weights * widths**2, 0))
-    allowed = 8 * tolerance * estimate.scale / (tilt + 1)
-    counts = np.fmin(np.fmax(roots * np.sqrt(roots.sum() / allowed), 0), 1e100)
+    narrow = roots * np.sqrt(roots.sum() * (tilt + 1) / (8 * allowed))
+    roots = np.sqrt(np.fmax(weights * widths, 0))
+    wide = roots * roots.sum() / (allowed / 2)
+    counts = np.fmin(np.fmax(wide if wide.sum() < narrow.sum() else narrow, 0), 1e100)
     costs = np.array([pair.cost for pair in sketch.pairs])[owners]
     most = max(_MAX_CELLS, 100 * len(sketch.runs))
     counts /= max(1, counts.sum() / most, counts @ costs / _MAX_CELL_COST)
-    return np.maximum(np.ceil(counts), 1).astype(np.intp)
+    whole: Integers = np.maximum(np.ceil(counts), 1).astype(np.intp)
+    return whole

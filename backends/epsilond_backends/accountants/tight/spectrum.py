@@ -15,14 +15,15 @@ _BLOCK = 2**18
 
 @dataclass(frozen=True)
 class Spectrum:
-    """E[exp((tilt + iω)·(loss - centre))] is exp(log_scale) times `values`, give or take `errors`.
+    """E[exp((tilt + iω)·(loss - centre))] is exp(log_scale)·(size·exp(i·phase) ± error).
 
     The loss is that of atoms whose masses and losses were rounded further to their own side.
     """
 
     centre: float
     log_scale: float
-    values: Complexes
+    sizes: Floats
+    phases: Floats
     errors: Floats
 
 
@@ -60,8 +61,8 @@ def spectrum(atoms: Atoms, tilt: float, spacing: float, count: int) -> Spectrum:
 
     scales = tops + np.log(totals) + side * SLACK * (2 + np.abs(tops))
     errors = np.exp(log_sizes + log_margins) * (SLACK - np.expm1(-log_margins)) + 1e-140
-    values = np.exp(log_sizes + 1j * phases)
-    return Spectrum(_total(runs * means, side), _total(runs * scales, side), values, errors)
+    centre, log_scale = _total(runs * means, side), _total(runs * scales, side)
+    return Spectrum(centre, log_scale, np.exp(log_sizes), phases, errors)
 
 
 def _weights(atoms: Atoms, logs: Floats) -> tuple[Floats, Floats]:

@@ -12,9 +12,10 @@ from epsilond.events import Adjacency, Event
 # Counts are used as floats, which hold every integer up to this one.
 _MAX_RUNS = 2**53
 # Past these, floats cannot describe a step, and `tamed` swaps it for one that they can.
-_MAX_LOSS = 1e100
+_MAX_LOSS = 1e30
+_MAX_PLAIN_SHIFT = 1e100
 _MAX_SAMPLED_SHIFT = 1e6
-_MIN_RATE = Fraction(1, 2**1000)
+MIN_RATE = Fraction(1, 2**1000)
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,9 @@ def flatten(event: Event, adjacency: Adjacency) -> Counter[Step]:
 def tamed(step: Step, *, upward: bool) -> Step | None:
     """`step`, or if it is too extreme one that reveals more (`upward`) or less. None is nothing."""
     noise = step.noise
-    if step.rate < _MIN_RATE:
-        return tamed(replace(step, rate=_MIN_RATE), upward=True) if upward else None
-    limit = _MAX_SAMPLED_SHIFT if step.plain_shift is None else _MAX_LOSS
+    if step.rate < MIN_RATE:
+        return tamed(replace(step, rate=MIN_RATE), upward=True) if upward else None
+    limit = _MAX_SAMPLED_SHIFT if step.plain_shift is None else _MAX_PLAIN_SHIFT
     match noise:
         case Gaussians() if max(noise.shifts) > limit:
             noise = replace(noise, shifts=tuple(min(shift, limit) for shift in noise.shifts))
@@ -161,7 +162,7 @@ def _mixture(event: events.MixtureOfGaussians) -> Step | None:
         return None
     if not event.standard_deviation:
         moved = sum(Fraction(probability) for sensitivity, probability in parts if sensitivity)
-        return Step(_NO_NOISE, moved / sum(Fraction(probability) for _, probability in parts))
+        return Step(_NO_NOISE, Fraction(moved, sum(Fraction(chance) for _, chance in parts)))
     shifts = tuple(sensitivity / event.standard_deviation for sensitivity, _ in parts)
     return Step(Gaussians(shifts, tuple(probability for _, probability in parts)))
 
