@@ -16,7 +16,7 @@ _RULES = {
 def key_rule(selection: KeySelection) -> KeyRule:
     """`auto` is settled here, from the parameters alone."""
     if selection.strategy is not KeyStrategy.AUTO:
-        return _RULES[KeyStrategy(selection.strategy)](selection)
+        return _RULES[selection.strategy](selection)
     if selection.rho is not None:
         return GaussianThresholding(selection)
     if selection.l0_sensitivity == 1:

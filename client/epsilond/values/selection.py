@@ -36,7 +36,7 @@ class KeySelection:
     rho: float | None = None
     delta: float
     l0_sensitivity: int
-    strategy: KeyStrategy | str = KeyStrategy.AUTO
+    strategy: KeyStrategy = KeyStrategy.AUTO
     min_count: int = 1
 
     def __post_init__(self) -> None:

@@ -144,7 +144,7 @@ def test_go_intervals(dp, kind):
         else:
             slack = math.ceil(slack) * (case["regime"] == "extreme")
             lower, upper = max(lower, -INT64_MAX - 1), min(upper, INT64_MAX)
-        assert 0 <= min(lower - ends.lower, ends.upper - upper), case
+        assert min(lower - ends.lower, ends.upper - upper) >= 0, case
         assert max(lower - ends.lower, ends.upper - upper) <= slack, case
 
 
