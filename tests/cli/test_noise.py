@@ -55,3 +55,9 @@ def test_backends_lists_every_kind(cli):
     listed = {(b["kind"], b["name"]) for b in json.loads(cli("backends", "--json").stdout)}
     assert {("mechanism", "laplace"), ("accountant", "rdp"), ("ledger", "sqlite")} <= listed
     assert "Laplace noise for pure epsilon-DP" in cli("backends").stdout
+
+
+def test_gaussian_noise_takes_rho_and_an_l2_sensitivity(cli):
+    arguments = ["--mechanism", "gaussian", "--rho", 0.5, "--l0", 100, "--l2", 3]
+    lower, upper = map(float, cli("interval", *arguments, 0).stdout.split())
+    assert (lower, upper) == pytest.approx((-3 * 1.959964, 3 * 1.959964))

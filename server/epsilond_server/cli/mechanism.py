@@ -52,7 +52,7 @@ def mechanism_options(command: Callable[..., None]) -> Callable[..., None]:
             default="laplace",
             show_default=True,
             metavar="NAME",
-            help="The kind of noise. See `epsilond backends`.",
+            help="gaussian, discrete_laplace, discrete_gaussian, or any in `epsilond backends`.",
         ),
         click.option("--epsilon", type=float, help="The privacy to give."),
         click.option("--delta", type=float, help="For Gaussian noise."),

@@ -38,8 +38,9 @@ def noise(
     Other users of the machine can see arguments, so send private values on standard input.
 
     \b
-    Example:
+    Examples:
       epsilond noise --epsilon 1 --l0 1 --linf 1 --integer < counts.txt
+      epsilond noise --mechanism gaussian --rho 0.5 --l0 100 --l2 3 < sums.txt
     """
     numbers = read_numbers(values, integer=integer)
     with output.working("Adding noise"), target.connect(uses_ledger=budget is not None) as dp:
