@@ -34,8 +34,12 @@ requireBudget: true
 # Other options of `epsilond serve`, by flag name. A list repeats the flag.
 settings:
   # These keep the largest calls inside the memory limit: raise them with it.
+  request-memory-mib: 1024
   worker-memory-mib: 512
   max-rows: 2000000
+  max-text-bytes: 268435456
+  # A client keeps one connection, so without this a new replica would get new clients only.
+  max-connection-seconds: 300
 # More variables, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 extraEnv: []
 
@@ -48,7 +52,7 @@ shutdown:
 # From benchmarks/sidecar.py. The server derives its number of workers from the limits.
 resources:
   requests: {cpu: 500m, memory: 384Mi}
-  limits: {cpu: "2", memory: 2Gi}
+  limits: {cpu: "2", memory: 3Gi}
 
 # Used only when autoscaling is off.
 replicas: 2

@@ -24,8 +24,12 @@ spec:
         - {name: EPSILOND_DRAIN_SECONDS, value: "0"}
         - {name: EPSILOND_GRACE_SECONDS, value: "5"}
         # These keep the largest calls inside the memory limit: raise them with it.
+        - {name: EPSILOND_REQUEST_MEMORY_MIB, value: "256"}
         - {name: EPSILOND_WORKER_MEMORY_MIB, value: "512"}
+        - {name: EPSILOND_MAX_MESSAGE_BYTES, value: "16777216"}
+        - {name: EPSILOND_MAX_VALUES, value: "1000000"}
         - {name: EPSILOND_MAX_ROWS, value: "2000000"}
+        - {name: EPSILOND_MAX_TEXT_BYTES, value: "268435456"}
       startupProbe:
         grpc: {port: 7434}
         periodSeconds: 1
