@@ -137,7 +137,7 @@ func spendBudget(ctx context.Context, budgets pb.BudgetServiceClient, noise pb.N
 // the server charges its request id once, and repeats the answer that it stored.
 func addNoiseWithRetries(ctx context.Context, noise pb.NoiseServiceClient, request *pb.AddNoiseRequest) (*pb.AddNoiseResponse, error) {
 	for attempt := 1; ; attempt++ {
-		attemptCtx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		attemptCtx, cancel := context.WithTimeout(ctx, 30*time.Second)
 		answer, err := noise.AddNoise(attemptCtx, request)
 		cancel()
 		if request.GetSpend() == nil || !isTransient(err) || attempt == 6 {

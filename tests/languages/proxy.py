@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +89,8 @@ def _relay(source, sink):
 
 
 def _hang_up(connection):
-    # Closing alone would not wake a thread that is waiting on the socket.
     with contextlib.suppress(OSError), connection:
-        connection.shutdown(socket.SHUT_RDWR)
+        # Without lingering, TCP sends a reset, as when a server dies with a request unread.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        # Closing alone would not wake a thread that is waiting on the socket.
+        connection.shutdown(socket.SHUT_RD)

@@ -6,7 +6,9 @@ What a program prints is compared with the bytes that a proxy saw, decoded here 
 import math
 import re
 import socket
+import time
 from decimal import Decimal
+from pathlib import Path
 
 import grpc
 import pytest
@@ -72,6 +74,15 @@ def cut_the_connection(proxy, context):
     proxy.cut_connections()
 
 
+def vanish_like_a_restarting_sidecar(proxy, context):
+    path = Path(proxy.address.removeprefix("unix:"))
+    hidden = path.rename(path.with_suffix(".hidden"))
+    proxy.cut_connections()
+    # The length of the outage: past the first retry, and far short of the last.
+    time.sleep(0.5)
+    hidden.rename(path)
+
+
 def answer_unavailable(proxy, context):
     context.abort(grpc.StatusCode.UNAVAILABLE, "the proxy lost the answer")
 
@@ -87,7 +98,7 @@ def test_an_integer_past_2_to_the_53_is_exact_in_both_directions(first_run):
     assert vector(lines["noisy counts"], int) == answer.ints.values
 
 
-def test_the_statement_has_the_published_epsilon_to_the_last_bit_sent(first_run):
+def test_the_statement_has_the_known_epsilon_to_the_last_bit_sent(first_run):
     _, lines, exchanges = first_run
     sent = next(e.answer for e in exchanges if e.method.endswith("/GetDpSgdStatement"))
     shown = facts(lines["training with noise 1.1"])
@@ -137,10 +148,11 @@ def test_a_second_run_on_the_servers_own_socket_gets_the_stored_answer(tour, fir
 @pytest.mark.parametrize(
     ("family", "lose"),
     [
-        (socket.AF_UNIX, cut_the_connection),
+        (socket.AF_UNIX, vanish_like_a_restarting_sidecar),
         (socket.AF_INET, cut_the_connection),
         (socket.AF_UNIX, answer_unavailable),
     ],
+    ids=["restart", "reset", "unavailable"],
 )
 def test_a_lost_answer_is_fetched_again_and_charged_once(tour, family, lose):
     fault = lose_first_answer("sales-january", lose)

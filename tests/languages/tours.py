@@ -14,6 +14,8 @@ CHECKS = {
     "java": "mvn --quiet spotless:check",
     "typescript": "npm run lint",
 }
+# Each JVM here lives for seconds, too short for its optimising compiler to pay.
+_QUICK_START = {"JDK_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 _SHELL_BLOCK = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -32,7 +34,7 @@ def shell(command, folder=None, **variables):
         command,
         shell=True,
         cwd=folder,
-        env=os.environ | variables,
+        env=_QUICK_START | dict(os.environ) | variables,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

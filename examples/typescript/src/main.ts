@@ -17,7 +17,13 @@ import {
   NoiseService,
 } from "./gen/epsilond/v1/noise_pb.js";
 
-const TRANSIENT = [Code.Unavailable, Code.DeadlineExceeded, Code.Canceled];
+const TRANSIENT = [
+  Code.Unavailable,
+  Code.DeadlineExceeded,
+  Code.Canceled,
+  Code.Aborted, // Connect's code for a reset connection,
+  Code.Internal, // and for a socket file that is gone while the server restarts.
+];
 
 // Either unix:/path or host:port.
 const address = process.env.EPSILOND_ADDRESS || "127.0.0.1:7433";
@@ -123,7 +129,7 @@ async function releaseSales(requestId: string, epsilon: number) {
 async function addNoiseWithRetries(request: AddNoiseRequest) {
   for (let attempt = 1; ; attempt++) {
     try {
-      return await noise.addNoise(request, { timeoutMs: 10_000 });
+      return await noise.addNoise(request, { timeoutMs: 30_000 });
     } catch (error) {
       const { code } = ConnectError.from(error);
       if (!request.spend || !TRANSIENT.includes(code) || attempt === 6) {

@@ -27,7 +27,7 @@ import java.util.Set;
 /** Calls epsilond from Java: adds noise, prices a DP-SGD run, spends a budget and reads errors. */
 public final class Tour {
   private static final Duration TIMEOUT = Duration.ofMinutes(2);
-  private static final Duration ATTEMPT_TIMEOUT = Duration.ofSeconds(10);
+  private static final Duration ATTEMPT_TIMEOUT = Duration.ofSeconds(30);
   private static final Set<Status.Code> TRANSIENT =
       Set.of(Status.Code.UNAVAILABLE, Status.Code.DEADLINE_EXCEEDED, Status.Code.CANCELLED);
   private static final Metadata.Key<ErrorDetail> ERROR_DETAIL =
