@@ -122,7 +122,11 @@ class EpsilonDelta:
 
 @dataclass(frozen=True)
 class PoissonSampled:
-    """`event`, run on a secret sample that takes each record independently."""
+    """`event`, run on a secret sample that takes each record independently.
+
+    Around a mixture, or a `dp_sgd` with a `group_size`, it takes or leaves the whole group. To
+    sample single examples, multiply the `sampling_probability` of `dp_sgd` instead.
+    """
 
     event: Event
     _: KW_ONLY

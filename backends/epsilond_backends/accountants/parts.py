@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from epsilond import events
 from epsilond.events import Adjacency
+from epsilond_backends.accountants import open_samples
 
 Noise: TypeAlias = (
     events.Gaussian
@@ -98,6 +99,9 @@ def _flatten(event: events.Event, adjacency: Adjacency) -> Parts:
             return +Counter({part: count * event.count for part, count in once.items()})
         case events.PoissonSampled():
             inner = _flatten(event.event, adjacency)
+            # A delta alone shrinks with the rate even if the sample is known.
+            if open_samples.may_be_shown(event, adjacency) and basic_composition(inner)[0] > 0:
+                raise _NoFlatForm
             return _sample(inner, event.sampling_probability, adjacency, fixed_size=False)
         case events.SampledWithoutReplacement():
             if adjacency is not Adjacency.REPLACE_ONE:

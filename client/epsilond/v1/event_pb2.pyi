@@ -167,7 +167,7 @@ class Event(google.protobuf.message.Message):
         NOISE_PARAMETER_FIELD_NUMBER: builtins.int
         NUM_BUCKETS_FIELD_NUMBER: builtins.int
         noise_parameter: builtins.float
-        """The chance of answering with a uniformly random bucket."""
+        """The chance of answering with a uniformly random bucket. From 0 to 1."""
         num_buckets: builtins.int
         """At least 2."""
         def __init__(
@@ -210,14 +210,19 @@ class Event(google.protobuf.message.Message):
 
     @typing.final
     class PoissonSampled(google.protobuf.message.Message):
-        """An event run on a secret sample that takes each record independently."""
+        """An event run on a secret sample that takes each record independently.
+
+        Around a MixtureOfGaussians that stands for a group, it takes or leaves the whole group. Under
+        replace-one, a sample that an EpsilonDelta, Zcdp or RandomizedResponse sees is not secret, and
+        an event that relies on its secrecy is refused.
+        """
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
         EVENT_FIELD_NUMBER: builtins.int
         SAMPLING_PROBABILITY_FIELD_NUMBER: builtins.int
         sampling_probability: builtins.float
-        """Each record's chance of being taken."""
+        """Each record's chance of being taken. From 0 to 1."""
         @property
         def event(self) -> global___Event:
             """What is run on the sample."""
@@ -242,9 +247,9 @@ class Event(google.protobuf.message.Message):
         POPULATION_SIZE_FIELD_NUMBER: builtins.int
         SAMPLE_SIZE_FIELD_NUMBER: builtins.int
         population_size: builtins.int
-        """How many records there are."""
+        """How many records there are. At least 1."""
         sample_size: builtins.int
-        """How many of them are taken."""
+        """How many of them are taken. From 0 to population_size."""
         @property
         def event(self) -> global___Event:
             """What is run on the sample."""
@@ -272,7 +277,7 @@ class Event(google.protobuf.message.Message):
         EVENT_FIELD_NUMBER: builtins.int
         COUNT_FIELD_NUMBER: builtins.int
         count: builtins.int
-        """How many times."""
+        """How many times. At least 0."""
         @property
         def event(self) -> global___Event:
             """What is run."""

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from epsilond import errors, events
 from epsilond.events import Adjacency, Event
+from epsilond_backends.accountants import open_samples
 
 # Counts are used as floats, which hold every integer up to this one.
 _MAX_RUNS = 2**53
@@ -96,6 +97,8 @@ def flatten(event: Event, adjacency: Adjacency) -> Counter[Step]:
             inner = flatten(event.event, adjacency)
             if event.sampling_probability == 1:
                 return inner
+            if inner and open_samples.may_be_shown(event, adjacency):
+                raise errors.Unsupported("under replace-one this sample may not stay secret")
             if inner and event.sampling_probability:
                 steps[_sampled(inner, Fraction(event.sampling_probability), replacing)] = 1
         case events.MixtureOfGaussians() if not replacing:
