@@ -10,6 +10,7 @@ import dp_accounting
 import numpy as np
 from dp_accounting.rdp import rdp_privacy_accountant as renyi
 from numpy.typing import NDArray
+from scipy import special
 
 from epsilond import events
 from epsilond.errors import LimitExceeded
@@ -102,13 +103,31 @@ def _divergences(part: Part, orders: Orders) -> Floats:
 
 def _poisson_gaussian(multiplier: float, rate: float, alpha: Floats) -> Floats:
     step = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(multiplier))
-    log_moment = _ask(step, alpha) * (alpha - 1)
+    high = (alpha > _USUAL_ORDERS[-1]) & (alpha % 1 == 0)
+    log_moment = np.empty_like(alpha)
+    log_moment[high] = [_high_log_moment(multiplier, rate, order) for order in alpha[high]]
+    if not high.all():
+        log_moment[~high] = _ask(step, alpha[~high]) * (alpha[~high] - 1)
     # Its terms, of size up to alpha·rate, cancel to about the square of that, and each carries the
     # error of a difference of log-gammas. At a fractional order it also cuts its series at e^-30.
     term_error = 4 * _ULP * (alpha * np.log(alpha) - math.log(rate) + 4)
     error = term_error * np.minimum(1, alpha * rate + np.abs(log_moment))
     error += np.where(alpha % 1 == 0, 0, math.exp(-30))
     return _checked((log_moment + error) / (alpha - 1))
+
+
+def _high_log_moment(multiplier: float, rate: float, order: float) -> float:
+    """The binomial series of Mironov, Talwar and Zhang (2019), without a loop in Python.
+
+    The 1 that the weights add up to is taken out first, which leaves only positive terms.
+    """
+    hits = np.arange(2, order + 1)
+    exponents = hits * (hits - 1) / (2 * multiplier**2)
+    ways = -special.betaln(hits + 1, order - hits + 1) - math.log1p(order)
+    odds = hits * math.log(rate) + (order - hits) * math.log1p(-rate)
+    growth = exponents + np.log(-np.expm1(-exponents))
+    error = 16 * _ULP * (order * math.log(order) - odds + np.abs(growth))
+    return float(np.logaddexp(0, special.logsumexp(ways + odds + growth + error)))
 
 
 def _fixed_size_gaussian(multiplier: float, rate: float, alpha: Floats) -> Floats:

@@ -10,7 +10,7 @@ from epsilond.events import Adjacency, Event
 from epsilond.rpcs import accounting as rpcs
 from epsilond.values import accounting, curves, dp_sgd
 from epsilond.values.accounting import AUTO
-from epsilond.values.calibration import Calibration, CalibrationRequest, Unknown
+from epsilond.values.calibration import Calibration, CalibrationRequest, SolveFor
 
 Options: TypeAlias = Mapping[str, str] | None
 
@@ -123,7 +123,7 @@ def calibrate_noise(
     request = CalibrationRequest(
         sampling_probability=sampling_probability,
         steps=steps,
-        **_target(Unknown.NOISE_MULTIPLIER, epsilon, delta, group_size, accountant, options),
+        **_target(SolveFor.NOISE_MULTIPLIER, epsilon, delta, group_size, accountant, options),
     )
     return question(rpcs.CALIBRATE, request, timeout)
 
@@ -143,7 +143,7 @@ def calibrate_steps(
     request = CalibrationRequest(
         noise_multiplier=noise_multiplier,
         sampling_probability=sampling_probability,
-        **_target(Unknown.STEPS, epsilon, delta, group_size, accountant, options),
+        **_target(SolveFor.STEPS, epsilon, delta, group_size, accountant, options),
     )
     return question(rpcs.CALIBRATE, request, timeout)
 
@@ -167,7 +167,7 @@ def calibrate_batch_size(
         number_of_examples=number_of_examples,
         steps=steps,
         num_epochs=num_epochs,
-        **_target(Unknown.BATCH_SIZE, epsilon, delta, group_size, accountant, options),
+        **_target(SolveFor.BATCH_SIZE, epsilon, delta, group_size, accountant, options),
     )
     return question(rpcs.CALIBRATE, request, timeout)
 
@@ -241,7 +241,7 @@ def _asked(
 
 
 def _target(
-    unknown: Unknown,
+    unknown: SolveFor,
     epsilon: float,
     delta: float,
     group_size: int,

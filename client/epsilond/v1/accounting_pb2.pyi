@@ -97,7 +97,7 @@ class GetEpsilonResponse(google.protobuf.message.Message):
     ORDER_FIELD_NUMBER: builtins.int
     LOWER_BOUND_FIELD_NUMBER: builtins.int
     epsilon: builtins.float
-    """An upper bound on the true epsilon. Infinity if there is none."""
+    """An upper bound on the true epsilon. Infinity if there is none. Always set."""
     unbounded: builtins.bool
     """Whether epsilon is infinite. Check this: some JSON clients turn infinity into 0."""
     accountant: builtins.str
@@ -202,7 +202,7 @@ class GetDeltaResponse(google.protobuf.message.Message):
     ORDER_FIELD_NUMBER: builtins.int
     LOWER_BOUND_FIELD_NUMBER: builtins.int
     delta: builtins.float
-    """An upper bound on the true delta."""
+    """An upper bound on the true delta. Always set."""
     accountant: builtins.str
     """The accountant that gave the bound."""
     order: builtins.float
@@ -335,13 +335,13 @@ class GetDpSgdStatementResponse(google.protobuf.message.Message):
         UNSAMPLED_ACCOUNTANT_FIELD_NUMBER: builtins.int
         BY_GROUP_PRIVACY_FIELD_NUMBER: builtins.int
         poisson_epsilon: builtins.float
-        """Holds only if every batch took every example independently. Shuffling does not."""
+        """Holds only if every batch took every example independently. Shuffling does not. Always set."""
         poisson_unbounded: builtins.bool
         """Whether poisson_epsilon is infinite."""
         poisson_accountant: builtins.str
         """The accountant that gave poisson_epsilon."""
         unsampled_epsilon: builtins.float
-        """Holds if each example was used once in each epoch, in any order."""
+        """Holds if each example was used once in each epoch, in any order. Always set."""
         unsampled_unbounded: builtins.bool
         """Whether unsampled_epsilon is infinite."""
         unsampled_accountant: builtins.str
@@ -397,7 +397,9 @@ class GetDpSgdStatementResponse(google.protobuf.message.Message):
 
     @property
     def user(self) -> global___GetDpSgdStatementResponse.Guarantee:
-        """For all the examples of one user. Unset if the request gave no cap."""
+        """For all the examples of one user. Unset if the request gave no cap. Check that it is set:
+        generated getters read an unset one as epsilon 0.
+        """
 
     def __init__(
         self,
@@ -423,31 +425,31 @@ class CalibrateRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    class _Unknown:
+    class _SolveFor:
         ValueType = typing.NewType("ValueType", builtins.int)
         V: typing_extensions.TypeAlias = ValueType
 
-    class _UnknownEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[CalibrateRequest._Unknown.ValueType], builtins.type):
+    class _SolveForEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[CalibrateRequest._SolveFor.ValueType], builtins.type):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
-        UNKNOWN_UNSPECIFIED: CalibrateRequest._Unknown.ValueType  # 0
+        SOLVE_FOR_UNSPECIFIED: CalibrateRequest._SolveFor.ValueType  # 0
         """Refused."""
-        UNKNOWN_NOISE_MULTIPLIER: CalibrateRequest._Unknown.ValueType  # 1
+        SOLVE_FOR_NOISE_MULTIPLIER: CalibrateRequest._SolveFor.ValueType  # 1
         """The least noise, to six digits, given sampling_probability and steps."""
-        UNKNOWN_STEPS: CalibrateRequest._Unknown.ValueType  # 2
+        SOLVE_FOR_STEPS: CalibrateRequest._SolveFor.ValueType  # 2
         """The most steps, given noise_multiplier and sampling_probability."""
-        UNKNOWN_BATCH_SIZE: CalibrateRequest._Unknown.ValueType  # 3
+        SOLVE_FOR_BATCH_SIZE: CalibrateRequest._SolveFor.ValueType  # 3
         """The largest batch, given noise_multiplier, number_of_examples, and steps or num_epochs."""
 
-    class Unknown(_Unknown, metaclass=_UnknownEnumTypeWrapper):
+    class SolveFor(_SolveFor, metaclass=_SolveForEnumTypeWrapper):
         """What to solve for. Set the fields that it names, and no other part of the run."""
 
-    UNKNOWN_UNSPECIFIED: CalibrateRequest.Unknown.ValueType  # 0
+    SOLVE_FOR_UNSPECIFIED: CalibrateRequest.SolveFor.ValueType  # 0
     """Refused."""
-    UNKNOWN_NOISE_MULTIPLIER: CalibrateRequest.Unknown.ValueType  # 1
+    SOLVE_FOR_NOISE_MULTIPLIER: CalibrateRequest.SolveFor.ValueType  # 1
     """The least noise, to six digits, given sampling_probability and steps."""
-    UNKNOWN_STEPS: CalibrateRequest.Unknown.ValueType  # 2
+    SOLVE_FOR_STEPS: CalibrateRequest.SolveFor.ValueType  # 2
     """The most steps, given noise_multiplier and sampling_probability."""
-    UNKNOWN_BATCH_SIZE: CalibrateRequest.Unknown.ValueType  # 3
+    SOLVE_FOR_BATCH_SIZE: CalibrateRequest.SolveFor.ValueType  # 3
     """The largest batch, given noise_multiplier, number_of_examples, and steps or num_epochs."""
 
     @typing.final
@@ -477,7 +479,7 @@ class CalibrateRequest(google.protobuf.message.Message):
     NUM_EPOCHS_FIELD_NUMBER: builtins.int
     ACCOUNTANT_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
-    solve_for: global___CalibrateRequest.Unknown.ValueType
+    solve_for: global___CalibrateRequest.SolveFor.ValueType
     """Required."""
     epsilon: builtins.float
     """The target, greater than 0. Required."""
@@ -504,7 +506,7 @@ class CalibrateRequest(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        solve_for: global___CalibrateRequest.Unknown.ValueType = ...,
+        solve_for: global___CalibrateRequest.SolveFor.ValueType = ...,
         epsilon: builtins.float | None = ...,
         delta: builtins.float | None = ...,
         group_size: builtins.int | None = ...,
@@ -561,11 +563,13 @@ class CalibrateResponse(google.protobuf.message.Message):
     batch_size: builtins.int
     """The expected examples in a batch. Set if it was the unknown."""
     epsilon: builtins.float
-    """The run's epsilon. It never exceeds the target."""
+    """The run's epsilon. It never exceeds the target. Always set."""
     accountant: builtins.str
     """The accountant that gave epsilon."""
     at_limit: builtins.bool
-    """Whether the search ended at the edge of its range, with epsilon to spare."""
+    """Whether the search ended with epsilon to spare: at the edge of its range, or at a run that
+    the accountant refuses to price.
+    """
     def __init__(
         self,
         *,
@@ -677,7 +681,7 @@ class GetPrivacyCurveResponse(google.protobuf.message.Message):
         delta: builtins.float
         """Where on the curve."""
         epsilon: builtins.float
-        """An upper bound on the true epsilon. Infinity if there is none."""
+        """An upper bound on the true epsilon. Infinity if there is none. Always set."""
         unbounded: builtins.bool
         """Whether epsilon is infinite. Check this: some JSON clients turn infinity into 0."""
         accountant: builtins.str
@@ -821,7 +825,7 @@ class GetTrainingCurveResponse(google.protobuf.message.Message):
         steps: builtins.int
         """The steps taken so far."""
         epsilon: builtins.float
-        """An upper bound on the true epsilon. Infinity if there is none."""
+        """An upper bound on the true epsilon. Infinity if there is none. Always set."""
         unbounded: builtins.bool
         """Whether epsilon is infinite. Check this: some JSON clients turn infinity into 0."""
         accountant: builtins.str
@@ -947,7 +951,7 @@ class GetAttackCurveResponse(google.protobuf.message.Message):
         false_positive_rate: builtins.float
         """How often the attacker names one neighbour when the data was the other."""
         true_positive_rate: builtins.float
-        """An upper bound on how often it then names that neighbour rightly."""
+        """An upper bound on how often it then names that neighbour rightly. Always set."""
         accountant: builtins.str
         """The accountant that gave the bound."""
         def __init__(

@@ -8,7 +8,7 @@ from epsilond.values import checks
 from epsilond.values.accounting import AccountantChoice
 
 
-class Unknown(StrEnum):
+class SolveFor(StrEnum):
     """What a calibration solves for."""
 
     NOISE_MULTIPLIER = "noise_multiplier"
@@ -27,7 +27,7 @@ _RULES: dict[str, checks.Rule[object]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationRequest(AccountantChoice):
-    solve_for: Unknown
+    solve_for: SolveFor
     epsilon: float
     delta: float
     group_size: int = 1
@@ -41,19 +41,19 @@ class CalibrationRequest(AccountantChoice):
         super().__post_init__()
         checks.apply(
             self,
-            solve_for=checks.choice(Unknown),
+            solve_for=checks.choice(SolveFor),
             epsilon=checks.positive,
             delta=checks.open_probability,
             group_size=checks.positive_integer,
             **{field: checks.optional(rule) for field, rule in _RULES.items()},
         )
-        if self.solve_for is Unknown.BATCH_SIZE and (self.steps is None) is (not self.num_epochs):
+        if self.solve_for is SolveFor.BATCH_SIZE and (self.steps is None) is (not self.num_epochs):
             raise InvalidArgument("give either this or num_epochs", field="steps")
         length = "steps" if self.num_epochs is None else "num_epochs"
         needed = {
-            Unknown.NOISE_MULTIPLIER: ("sampling_probability", "steps"),
-            Unknown.STEPS: ("sampling_probability", "noise_multiplier"),
-            Unknown.BATCH_SIZE: ("noise_multiplier", "number_of_examples", length),
+            SolveFor.NOISE_MULTIPLIER: ("sampling_probability", "steps"),
+            SolveFor.STEPS: ("sampling_probability", "noise_multiplier"),
+            SolveFor.BATCH_SIZE: ("noise_multiplier", "number_of_examples", length),
         }[self.solve_for]
         for field in _RULES:
             if (getattr(self, field) is None) is (field in needed):
@@ -72,4 +72,4 @@ class Calibration:
     epsilon: float
     accountant: str
     at_limit: bool = False
-    """Whether the search ended at the edge of its range, with epsilon to spare."""
+    """Whether the search ended with epsilon to spare: at the edge of its range, or at a refusal."""

@@ -248,3 +248,21 @@ def test_asking_for_support_imports_nothing_heavy():
         "assert not {'scipy', 'dp_accounting'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("noise", "rate"), [(100, 0.01), (30, 1e-9), (5, 0.5)])
+def test_rdp_past_the_usual_orders_matches_the_series(noise, rate):
+    order, steps, delta = 1500, 10**6, 1e-10
+    with mpmath.workdps(50):
+        q = mpmath.mpf(rate)
+        moment = mpmath.fsum(
+            math.comb(order, k)
+            * q**k
+            * (1 - q) ** (order - k)
+            * mpmath.exp(mpmath.mpf(k * k - k) / (2 * noise**2))
+            for k in range(order + 1)
+        )
+        conversion = mpmath.log1p(-mpmath.mpf(1) / order) - mpmath.log(delta * order) / (order - 1)
+        truth = steps * mpmath.log(moment) / (order - 1) + conversion
+    found = epsilon(RDP, run(noise, rate, steps), delta, orders=[order])
+    assert truth <= found <= truth * (1 + 1e-7)

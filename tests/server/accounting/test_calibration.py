@@ -124,11 +124,11 @@ def test_a_target_that_one_step_breaks_is_refused(dp):
         ({"delta": 0}, "delta"),
         ({"steps": None}, "steps"),
         ({"noise_multiplier": 1}, "noise_multiplier"),
-        ({"solve_for": "UNKNOWN_BATCH_SIZE", "num_epochs": 1}, "steps"),
+        ({"solve_for": "SOLVE_FOR_BATCH_SIZE", "num_epochs": 1}, "steps"),
     ],
 )
 def test_exactly_the_unknown_must_be_left_out(channel, fields, at_fault):
-    run = {"solve_for": "UNKNOWN_NOISE_MULTIPLIER", "sampling_probability": 0.1, "steps": 10}
+    run = {"solve_for": "SOLVE_FOR_NOISE_MULTIPLIER", "sampling_probability": 0.1, "steps": 10}
     request = messages.CalibrateRequest(**run | {"epsilon": 1, "delta": DELTA} | fields)
     with refused(at_fault):
         AccountingServiceStub(channel).Calibrate(request)
@@ -171,3 +171,12 @@ def test_the_search_finds_the_edge_of_any_rising_function(shape, edge, guess):
 
     found = last_within(excess, Logarithmic(), low=1, high=10**12, guess=guess, slope=1)
     assert found == (edge or None)
+
+
+def test_a_search_that_a_refusal_ends_says_so(dp):
+    # Past some 500 steps, pld's allowance for round-off leaves nothing of this delta.
+    run = {"noise_multiplier": 20, "sampling_probability": 0.01, "accountant": "pld"}
+    found = dp.accounting.calibrate_steps(epsilon=3, delta=1e-12, **run)
+    assert found.at_limit
+    assert found.epsilon < 1
+    assert not dp.accounting.calibrate_steps(epsilon=0.03, delta=1e-6, **run).at_limit

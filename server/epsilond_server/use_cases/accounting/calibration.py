@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from epsilond.errors import Internal, InvalidArgument, LimitExceeded
 from epsilond.values.accounting import EpsilonResult
-from epsilond.values.calibration import Calibration, CalibrationRequest, Unknown
+from epsilond.values.calibration import Calibration, CalibrationRequest, SolveFor
 from epsilond.values.dp_sgd import Schedule
 from epsilond_server.use_cases.accounting.panel import Panel, is_tight
 from epsilond_server.use_cases.accounting.report import rounded
@@ -30,11 +30,11 @@ def calibrate(panel: Panel, request: CalibrationRequest, max_steps: int) -> Cali
         group_size=request.group_size,
     )
     match request.solve_for:
-        case Unknown.NOISE_MULTIPLIER:
+        case SolveFor.NOISE_MULTIPLIER:
             return _least_noise(target, run)
-        case Unknown.STEPS:
+        case SolveFor.STEPS:
             return _most_steps(target, run, max_steps)
-        case Unknown.BATCH_SIZE:
+        case SolveFor.BATCH_SIZE:
             return _largest_batch(target, run, request, max_steps)
 
 
@@ -94,7 +94,8 @@ class _Target:
             field="epsilon",
         )
 
-    def confirm(self, run: Run, *, at_limit: bool = False) -> Calibration:
+    def confirm(self, run: Run, next_run: Run | None) -> Calibration:
+        """`next_run` is the one that ended the search, unless its range did."""
         cost = self._costs[run]
         assert isinstance(cost, EpsilonResult)
         if cost.lower_bound and not is_tight(cost.lower_bound, cost.epsilon):
@@ -108,7 +109,7 @@ class _Target:
             steps=run.steps,
             epsilon=cost.epsilon,
             accountant=cost.accountant,
-            at_limit=at_limit,
+            at_limit=next_run is None or isinstance(self._costs.get(next_run), LimitExceeded),
         )
 
     def _decides(self, lower: float, upper: float) -> bool:
@@ -136,7 +137,7 @@ def _least_noise(target: _Target, run: Run) -> Calibration:
     chances = run.steps * run.group_size
     is_covered = (1 - run.sampling_probability) ** chances >= (1 - target.delta) * (1 - 1e-9)
     if is_covered and target.excess(run) <= 0:
-        return target.confirm(run)
+        return replace(target.confirm(run, None), at_limit=False)
     scale = _SixDigits()
 
     def run_at(index: int) -> Run:
@@ -147,7 +148,7 @@ def _least_noise(target: _Target, run: Run) -> Calibration:
     precision = math.log1p(math.exp(min(max(target.log_shift_squared - log_exposure, -200), 200)))
     edge = _NOISE_DECADES * _PER_DECADE
     found = target.solve(run_at, scale, (-edge, edge), math.log(precision) / 2, 1 + precision)
-    return target.confirm(run_at(found), at_limit=found == edge)
+    return target.confirm(run_at(found), run_at(found + 1) if found < edge else None)
 
 
 def _most_steps(target: _Target, run: Run, max_steps: int) -> Calibration:
@@ -157,7 +158,7 @@ def _most_steps(target: _Target, run: Run, max_steps: int) -> Calibration:
     log_rate = math.log(max(run.sampling_probability, 1e-300))
     guess = target.log_shift_squared - 2 * log_rate - _log_step_spread(run)
     found = target.solve(run_at, Logarithmic(), (1, max_steps), guess, 0.55)
-    return target.confirm(run_at(found), at_limit=found == max_steps)
+    return target.confirm(run_at(found), run_at(found + 1) if found < max_steps else None)
 
 
 def _largest_batch(
@@ -189,7 +190,8 @@ def _largest_batch(
         if dip > examples or target.excess(run_at(dip)) > 0:
             break
         found = target.solve(run_at, Logarithmic(), (dip, examples), -math.inf, slope)
-    return replace(target.confirm(run_at(found), at_limit=found == examples), batch_size=found)
+    next_run = run_at(found + 1) if found < examples else None
+    return replace(target.confirm(run_at(found), next_run), batch_size=found)
 
 
 def _log_step_spread(run: Run) -> float:
