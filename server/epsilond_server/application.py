@@ -22,7 +22,7 @@ async def application(settings: Settings, threads: Threads) -> AsyncIterator[lis
     ):
         yield [
             *noise.routes(registry, mechanisms, spending, settings.limits, threads),
-            *selection.routes(mechanisms, spending, settings.limits, threads),
+            *selection.routes(spending, settings.limits, threads),
             *aggregation.routes(mechanisms, spending, settings.limits, threads),
             *accounting.routes(pricing),
             *budgets.routes(spending, mechanisms, pricing, threads),

@@ -5,13 +5,10 @@ from epsilond_server.edge.routes import Route, route
 from epsilond_server.settings.limits import Limits
 from epsilond_server.threads import Threads
 from epsilond_server.use_cases import selection
-from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.spending import Spending
 
 
-def routes(
-    mechanisms: Mechanisms, spending: Spending, limits: Limits, threads: Threads
-) -> list[Route]:
+def routes(spending: Spending, limits: Limits, threads: Threads) -> list[Route]:
     selecting = selection.Selecting(
         spending, limits, rpcs.SELECT_KEYS.result, rpcs.SELECT_TOP.result
     )
