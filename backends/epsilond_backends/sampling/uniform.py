@@ -54,8 +54,9 @@ def is_below(prefix: int, length: int, bound: Fraction) -> bool:
 
 
 def _below_huge(bound: int, count: int) -> Integers:
-    leading = below((bound >> 32) + 1, count).astype(object)
-    draws: Integers = leading << 32 | words(np.uint32, count).astype(object)
+    size = bound.bit_length() // 8 + 2
+    chunks = np.frombuffer(_random_bytes(count * size), f"V{size}").tolist()
+    draws: Integers = np.array(list(map(int.from_bytes, chunks)), object) // (256**size // bound)
     (left_over,) = (draws >= bound).nonzero()
     if left_over.size:
         draws[left_over] = _below_huge(bound, left_over.size)

@@ -1,5 +1,6 @@
 """The best k of scored candidates, by k rounds of the exponential mechanism, sampled exactly."""
 
+import bisect
 from fractions import Fraction
 
 import numpy as np
@@ -28,19 +29,24 @@ class _Ranking:
 
     def __init__(self, scores: Vector) -> None:
         self._scores = scores
-        self._order = np.argsort(scores)[::-1].copy()
+        self._order = np.argsort(scores)[::-1]
+        self._taken: list[int] = []
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self._order) - len(self._taken)
 
     def score(self, rank: int) -> Fraction:
-        return Fraction(self._scores[self._order[rank]].item())
+        return Fraction(self._scores[self._order[self._first_rank(rank)]].item())
 
     def take(self, rank: int) -> int:
-        position = int(self._order[rank])
-        self._order[1 : rank + 1] = self._order[:rank]
-        self._order = self._order[1:]
-        return position
+        first_rank = self._first_rank(rank)
+        bisect.insort(self._taken, first_rank)
+        return int(self._order[first_rank])
+
+    def _first_rank(self, rank: int) -> int:
+        """Its rank before any were taken. Above the i-th taken, taken[i] - i are left."""
+        taken = self._taken
+        return rank + bisect.bisect_right(range(len(taken)), rank, key=lambda i: taken[i] - i)
 
 
 def _draw_rank(ranking: _Ranking, rate: Fraction) -> int:

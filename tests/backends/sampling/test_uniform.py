@@ -41,10 +41,9 @@ print(uniform.bits(128))
 
 
 def test_left_over_draws_below_a_huge_bound_are_drawn_again(monkeypatch):
-    last = (2**64 - 1) // (2**32 + 1) * 2**32
-    script = iter([last.to_bytes(8, sys.byteorder), bytes(4), bytes(8), b"\x07" * 4])
+    script = iter([b"\xff" * 10, bytes(10)])
     monkeypatch.setattr(uniform, "_random_bytes", lambda _: next(script))
-    assert uniform.below(2**64, 1).tolist() == [0x07070707]
+    assert uniform.below(3 * 2**64, 1).tolist() == [0]
 
 
 @pytest.mark.parametrize(("prefix", "rate"), [(0, 1), (1, 1 / 3), (2, 0)])
