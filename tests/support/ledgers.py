@@ -8,10 +8,12 @@ from decimal import Decimal
 import psycopg
 import pytest
 
+from epsilond import Laplace
 from epsilond.values.budgets import Amount, Charge, ChargePart
 from epsilond_backends.ledgers.interface import Entry, Tally, Terms
 from tests.support.postgres import Postgres
 
+DATABASES = ["sqlite", "postgresql"]
 ANSWER = b"\x00\xffa stored answer"
 
 
@@ -21,11 +23,17 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def ledger_url(request, tmp_path):
+@pytest.fixture(params=DATABASES)
+def ledger_url(request):
+    return new_ledger(request)
+
+
+def new_ledger(request):
+    """The URL of an empty ledger, for a fixture whose params are DATABASES."""
     if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/ledger.db"
-    return request.getfixturevalue("postgres").new_database()
+        folder = request.getfixturevalue("tmp_path_factory").mktemp("ledger")
+        return f"sqlite:///{folder}/ledger.db"
+    return request.getfixturevalue("postgres").new_schema()
 
 
 def connect(url):
@@ -39,6 +47,10 @@ def run_sql(url, statement):
     with closing(connect(url)) as connection:
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else None
+
+
+def laplace(epsilon, **changes):
+    return Laplace(epsilon=epsilon, **{"l0_sensitivity": 1, "linf_sensitivity": 1} | changes)
 
 
 def epsilon(value):

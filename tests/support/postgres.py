@@ -70,6 +70,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def new_schema(self):
+        """The URL of an empty schema, which is much quicker to make than a database."""
+        name = f"ledger_{next(self._numbers)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return self.url(f"postgres?options=-csearch_path%3D{name}")
+
     def program(self, name):
         """The path of a client program of the same version, such as pg_dump."""
         return self._programs / name

@@ -59,6 +59,16 @@ class BudgetKind(StrEnum):
     ZCDP = "zcdp"
 
 
+def exact_text(number: Decimal) -> str:
+    """Every digit, with an exponent in place of a long run of zeros."""
+    return f"{number:e}" if number and number.adjusted() < -4 else f"{number:g}"
+
+
+def _figures_text(**figures: Decimal | None) -> str:
+    given = {name: figure for name, figure in figures.items() if figure is not None}
+    return ", ".join(f"{name} {exact_text(figure)}" for name, figure in given.items())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Amount:
     """Privacy loss in a budget's own currency: a delta, and either an epsilon or a zCDP rho."""
@@ -68,8 +78,7 @@ class Amount:
     delta: Decimal
 
     def __str__(self) -> str:
-        loss = f"epsilon {self.epsilon:g}" if self.rho is None else f"rho {self.rho:g}"
-        return f"{loss}, delta {self.delta:g}"
+        return _figures_text(epsilon=self.epsilon, rho=self.rho, delta=self.delta)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +125,10 @@ class ChargePart:
     epsilon: Decimal | None = None
     delta: Decimal | None = None
     rho: Decimal | None = None
+
+    def __str__(self) -> str:
+        figures = _figures_text(epsilon=self.epsilon, delta=self.delta, rho=self.rho)
+        return f"{self.mechanism}: {figures}"
 
 
 @dataclass(frozen=True, kw_only=True)

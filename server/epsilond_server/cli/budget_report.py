@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import click
 
 from epsilond.errors import Internal
-from epsilond.values.budgets import Amount, Budget, BudgetKind, Charge, ChargePart
+from epsilond.values.budgets import Amount, Budget, BudgetKind, Charge, exact_text
 from epsilond_server.cli import output
 from epsilond_server.use_cases import budget_arithmetic as arithmetic
 
@@ -101,7 +101,7 @@ def print_report(budget: Budget, charges: Callable[[], Iterable[Charge]], *, as_
     output.print_table(["mechanism", "uses", "charged"], rows, numeric=["uses"])
     _heading("Charges")
     for charge in charges():
-        details = [*map(_part_text, charge.parts), charge.parameters]
+        details = [*charge.parts, charge.parameters]
         click.echo("\n    ".join([charge_line(charge), *map(output.printable, details)]))
 
 
@@ -136,11 +136,11 @@ def _guarantee(budget: Budget) -> Iterator[str]:
     )
     if budget.per_window:
         yield "A unit with data in k windows has at most k times the allowance."
-    if budget.kind is BudgetKind.ZCDP:
+    if budget.conversion_delta is not None:
         yield (
             f"It follows from zero-concentrated differential privacy with "
             f"{_pair(budget.allowance)}, converted at a further delta of "
-            f"{budget.conversion_delta:g} (Canonne, Kamath and Steinke, 2020)."
+            f"{exact_text(budget.conversion_delta)} (Canonne, Kamath and Steinke, 2020)."
         )
     whom = "For a unit that appears in every window, the" if budget.per_window else "The"
     yield f"{whom} charges so far come to {_pair(budget.spent_as_epsilon)}."
@@ -149,12 +149,6 @@ def _guarantee(budget: Budget) -> Iterator[str]:
 
 def _pair(amount: Amount) -> str:
     return str(amount).replace(", ", " and ")
-
-
-def _part_text(part: ChargePart) -> str:
-    figures = {"epsilon": part.epsilon, "delta": part.delta, "rho": part.rho}
-    stated = (f"{name} {figure:g}" for name, figure in figures.items() if figure is not None)
-    return f"{part.mechanism}: {', '.join(stated)}"
 
 
 def _heading(text: str) -> None:

@@ -148,3 +148,61 @@ def test_a_failed_write_shows_no_answer(ledger, caplog):
     for shown in (caplog.text, str(failure.value)):
         assert "marked" not in shown
         assert b"marked".hex() not in shown
+
+
+def test_large_answers_are_deleted_a_few_at_a_time(ledger):
+    for request_id, size in enumerate([2**24, 1, 1]):
+        spend(ledger, str(request_id), answer=bytes(size), keep=timedelta(hours=request_id - 9))
+    assert [ledger.delete_expired_answers() for _ in range(3)] == [1, 2, 0]
+
+
+def spend_on_guess(ledger, request_id):
+    """The totals that the ledger offered to build on, in order."""
+    offered = []
+
+    def decide(standing):
+        offered.append(standing.tally and standing.tally.spent.epsilon)
+        return None if standing.claim else entry(standing, request_id)
+
+    ledger.append(ledger.guess("b"), request_id, (), decide)
+    return offered
+
+
+def test_a_right_guess_spares_the_read(ledger):
+    assert ledger.guess("b") is None
+    spend(ledger, "first")
+    assert [spend_on_guess(ledger, request_id) for request_id in "ab"] == [[1], [2]]
+    assert ledger.read("b").tally.charge_count == 3
+
+
+def test_a_guess_does_not_hide_a_used_id(ledger):
+    spend(ledger, "id")
+    spend_on_guess(ledger, "id")
+    assert ledger.read("b").tally.charge_count == 1
+
+
+def test_a_guess_does_not_overwrite_another_replica(ledger, ledger_url, open_ledger):
+    spend(ledger, "first")
+    spend(open_ledger(ledger_url), "second")
+    assert spend_on_guess(ledger, "third") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("restore", "total"),
+    [
+        ("DELETE FROM epsilond_charges", None),
+        ("""UPDATE epsilond_charges SET tally = replace(tally, '"1"', '"7"')""", 7),
+        ("UPDATE epsilond_budgets SET created_at = 5", 1),
+    ],
+)
+def test_a_guess_does_not_outlive_a_restore(ledger, ledger_url, restore, total):
+    spend(ledger, "first")
+    run_sql(ledger_url, restore)
+    assert spend_on_guess(ledger, "second") == [1, total]
+
+
+def test_a_guess_does_not_outlive_a_migration(ledger, ledger_url):
+    spend(ledger, "first")
+    run_sql(ledger_url, "UPDATE epsilond_schema SET version_num = '2'")
+    with pytest.raises(errors.FailedPrecondition):
+        spend_on_guess(ledger, "second")

@@ -1,0 +1,107 @@
+import json
+import stat
+
+import pytest
+from click.testing import CliRunner
+
+from epsilond import Client, EmbeddedServer, events
+from epsilond_server.cli.main import main
+from tests.support.ledgers import laplace, run_sql
+
+NOISE = ["noise", "41", "--epsilon", "0.6", "--l0", "1", "--linf", "1"]
+
+
+@pytest.fixture(scope="module")
+def monthly(dp):
+    name = "cli [bold]monthly"
+    dp.budgets.create(name, rho=0.5, delta=1e-6, unit="household", per_window=True)
+    dp.noise.add_ints([5], laplace(0.2), budget=name, windows=["jan", "feb"], request_id="one")
+    dp.noise.release_histogram(
+        ["a"], [5], laplace(0.4), threshold_delta=1e-7, budget=name, windows=["jan"]
+    )
+    dp.budgets.charge_plan(name, events.Zcdp(0.25), windows=["feb"], request_id="last")
+    return name
+
+
+def test_create_show_and_list(cli):
+    made = cli("budget", "create", "cli-sales", "--epsilon", "1", "--delta", "1e-6", "--json")
+    assert json.loads(made.stdout)["allowance"] == {
+        "epsilon": "1",
+        "rho": None,
+        "delta": "0.000001",
+    }
+    assert cli("budget", "history", "cli-sales").stdout == ""
+    assert json.loads(cli("budget", "report", "cli-sales", "--json").stdout)["charges"] == []
+    cli(*NOISE, "--budget", "cli-sales")
+    assert "Remaining: epsilon 0.4, delta 1e-6" in cli("budget", "show", "cli-sales").stdout
+    (row,) = (line for line in cli("budget", "list").stdout.splitlines() if "cli-sales" in line)
+    assert "epsilon 0.6" in row
+    assert "cli-sales" in [b["name"] for b in json.loads(cli("budget", "list", "--json").stdout)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["create", "x"], 2, "give either epsilon or rho"),
+        (["create", "x", "--epsilon", "0,5"], 2, "epsilon: must be a number"),
+        (["show", "absent"], 1, "no budget is named 'absent'"),
+        (["history", "absent", "--json"], 1, "no budget is named 'absent'"),
+    ],
+)
+def test_a_mistake_is_explained(cli, arguments, status, message):
+    result = cli("budget", *arguments)
+    assert (result.exit_code, result.stdout) == (status, "")
+    assert message in result.stderr
+
+
+def test_history_gives_every_charge(cli, monthly):
+    first, _, last = cli("budget", "history", monthly).stdout.splitlines()
+    assert first.endswith("add_ints  rho 0.02, delta 0  in feb, jan  by anonymous  as one")
+    assert last.startswith("3  ")
+    charges = json.loads(cli("budget", "history", monthly, "--json").stdout)
+    assert [charge["amount"]["rho"] for charge in charges] == ["0.02", "0.08", "0.25"]
+
+
+def test_the_report_has_the_unit_guarantee_mechanisms_and_charges(cli, dp, monthly):
+    report = json.loads(cli("budget", "report", monthly, "--json").stdout)
+    assert [(m["mechanism"], m["uses"], m["amount"]["rho"]) for m in report["mechanisms"]] == [
+        ("laplace", 2, "0.1"),
+        ("plan, by its own rho", 1, "0.25"),
+        ("threshold", 1, "0"),
+    ]
+    assert (report["budget"]["spent"]["rho"], len(report["charges"])) == ("0.35", 3)
+    budget = dp.budgets.get(monthly)
+    for fact in (
+        "household",
+        f"epsilon {budget.guarantee.epsilon} and delta 2e-6",
+        f"in every window, the charges so far come to epsilon {budget.spent_as_epsilon.epsilon} ",
+    ):
+        assert fact in report["guarantee"]
+    text = " ".join(cli("budget", "report", monthly).stdout.split())
+    for fact in (monthly, report["guarantee"], *report["assumptions"], "threshold: epsilon 0,"):
+        assert fact in text
+    assert all(charge["parameters"] in text for charge in report["charges"])
+
+
+def test_a_ledger_that_lost_a_charge_gets_no_report(tmp_path):
+    url = f"sqlite:///{tmp_path}/ledger.db"
+    with EmbeddedServer(ledger=url) as server, Client(server.address) as dp:
+        dp.budgets.create("b", epsilon=9)
+        for _ in range(2):
+            dp.noise.add_ints([5], laplace(1), budget="b")
+        run_sql(url, "DELETE FROM epsilond_charges WHERE sequence = 1")
+        result = CliRunner().invoke(main, ["budget", "report", "b", "--address", server.address])
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "do not add up" in result.stderr
+
+
+def test_without_an_address_spending_lasts_from_one_command_to_the_next(tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(main, arguments, env={"XDG_DATA_HOME": str(tmp_path)})
+
+    assert run("budget", "create", "b", "--epsilon", "1").exit_code == 0
+    assert run(*NOISE, "--budget", "b").exit_code == 0
+    refused = run(*NOISE, "--budget", "b")
+    assert (refused.exit_code, refused.stdout) == (1, "")
+    assert "has epsilon 0.4" in refused.stderr
+    assert stat.S_IMODE((tmp_path / "epsilond" / "ledger.db").stat().st_mode) == 0o600
