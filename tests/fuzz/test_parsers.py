@@ -1,15 +1,21 @@
 """The text that the command line reads gives a value or a reasoned refusal."""
 
 import contextlib
+import json
+import random
 from fractions import Fraction
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from epsilond import events
 from epsilond.errors import InvalidArgument
+from epsilond_server.authentication.callers import Callers
+from epsilond_server.cli.epsilon import _read_event
 from epsilond_server.cli.numbers import parse_number
-from tests.fuzz.mutations import TEXTS
+from tests.fuzz.mutations import TEXTS, corrupt
+from tests.fuzz.requests import QUESTIONS
 
 NUMBER_LIKE = st.sampled_from(TEXTS) | st.text("0123456789.eE+-_ ,naif٣", max_size=25) | st.text()
 
@@ -30,3 +36,27 @@ def test_no_integer_is_ever_rounded(number):
     else:
         with pytest.raises(InvalidArgument, match="--integer"):
             parse_number(str(number), "value", integer=False)
+
+
+@pytest.mark.parametrize("question", QUESTIONS[2:4])
+def test_a_corrupt_event_file_is_read_or_refused(question):
+    chance = random.Random(0)
+    text = json.dumps(question["event"]).encode()
+    assert isinstance(_read_event(text), events.Composed)
+    for _ in range(500):
+        with contextlib.suppress(InvalidArgument):
+            assert isinstance(_read_event(corrupt(text, chance)), events.Event)
+
+
+def test_a_corrupt_callers_file_is_read_or_refused_without_its_token(tmp_path):
+    chance = random.Random(0)
+    text = b'[jobs]\nrole = "admin"\ntokens = ["marked-0123456789"]\nbudgets = ["a-*"]\n'
+    refusals = []
+    for _ in range(500):
+        (path := tmp_path / "callers.toml").write_bytes(corrupt(text, chance))
+        try:
+            Callers.read(path)
+        except InvalidArgument as refusal:
+            refusals.append(str(refusal))
+    assert refusals
+    assert "marked" not in str(refusals)
