@@ -104,8 +104,9 @@ def start_and_rest(ledger: str) -> list[str]:
 def largest_calls(dp: Client, variables: Variables) -> list[Callable[[], object]]:
     values = np.zeros(int(variables.get("EPSILOND_MAX_VALUES", Limits.max_values)))
     rows = np.arange(int(variables["EPSILOND_MAX_ROWS"]))
-    # Short keys that all survive take the most memory for the size of their message.
-    keys = [f"{index:06x}" for index in range(len(values))]
+    message_bytes = int(variables.get("EPSILOND_MAX_MESSAGE_BYTES", Limits.max_message_bytes))
+    # Short keys that all survive take the most memory. Each needs under 36 bytes of the answer.
+    keys = [f"{index:06x}" for index in range(message_bytes // 36)]
     counts = np.full(len(keys), 1000)
     return [
         lambda: dp.noise.add_floats(values, GAUSSIAN),

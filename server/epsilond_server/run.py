@@ -1,6 +1,7 @@
 """Runs a server in this process."""
 
 import asyncio
+import ctypes
 import os
 import resource
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from epsilond_server.edge.server import serve
 from epsilond_server.settings.groups import Settings
 from epsilond_server.telemetry.logs import start_logging
 
+_M_ARENA_MAX = -8
+
 
 def run(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
     start_logging(settings.telemetry)
@@ -16,4 +19,7 @@ def run(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A core dump would put private values on disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # glibc gives each thread a heap of its own, and each would grow to hold the largest messages.
+    if hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
     asyncio.run(serve(settings, on_ready))

@@ -136,6 +136,7 @@ class AggregationQuery(google.protobuf.message.Message):
     def public_keys(self) -> global___Labels:
         """The groups to release, whether or not they have rows. Rows of other groups are left out.
         Without it, the keys are private, and only groups with enough people are released.
+        An empty list is refused.
         """
 
     @property
@@ -374,7 +375,9 @@ class AggregationPlan(google.protobuf.message.Message):
     RELIABLE_USERS_FIELD_NUMBER: builtins.int
     GRANULARITY_FIELD_NUMBER: builtins.int
     epsilon: builtins.float
-    """The epsilon of the whole table, unless the query gave `rho`."""
+    """The epsilon of the whole table, unless the query gave `rho`. Check that it is set: most
+    getters read an unset number as 0.
+    """
     delta: builtins.float
     """The delta that the table uses. It is 0 if the query's was not needed."""
     rho: builtins.float
@@ -390,7 +393,7 @@ class AggregationPlan(google.protobuf.message.Message):
     granularity: builtins.float
     """If values are summed, the power of two to whose multiples they are rounded."""
     @property
-    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlanPart]:
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AggregationPart]:
         """What is measured, and at what price."""
 
     @property
@@ -403,7 +406,7 @@ class AggregationPlan(google.protobuf.message.Message):
         epsilon: builtins.float | None = ...,
         delta: builtins.float = ...,
         rho: builtins.float | None = ...,
-        parts: collections.abc.Iterable[global___PlanPart] | None = ...,
+        parts: collections.abc.Iterable[global___AggregationPart] | None = ...,
         noise: collections.abc.Iterable[global___MetricNoise] | None = ...,
         threshold: builtins.int | None = ...,
         reliable_users: builtins.int | None = ...,
@@ -425,7 +428,7 @@ class AggregationPlan(google.protobuf.message.Message):
 global___AggregationPlan = AggregationPlan
 
 @typing.final
-class PlanPart(google.protobuf.message.Message):
+class AggregationPart(google.protobuf.message.Message):
     """One share of a table's privacy. The shares have either epsilons or rhos, which add up."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -463,7 +466,7 @@ class PlanPart(google.protobuf.message.Message):
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_rho", b"_rho"]) -> typing.Literal["rho"] | None: ...
 
-global___PlanPart = PlanPart
+global___AggregationPart = AggregationPart
 
 @typing.final
 class MetricNoise(google.protobuf.message.Message):

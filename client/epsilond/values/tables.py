@@ -11,7 +11,7 @@ from epsilond.values.labels import Label, Labels
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlanPart:
+class AggregationPart:
     """One share of a table's privacy."""
 
     name: str
@@ -42,7 +42,7 @@ class Plan:
     epsilon: float | None = None
     delta: float
     rho: float | None = None
-    parts: Sequence[PlanPart]
+    parts: Sequence[AggregationPart]
     noise: Sequence[MetricNoise]
     threshold: int | None = None
     """A group of this many people has about even odds of being released."""

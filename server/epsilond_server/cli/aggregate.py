@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -195,11 +196,12 @@ def _public_keys(
 ) -> list[str] | None:
     if listed and len(keys) > 1:
         raise click.UsageError("With several --key columns, list the groups in --public-keys FILE.")
+    names = [unicodedata.normalize("NFC", key.strip()) for key in listed]
     if file is None:
-        return [key.strip() for key in listed] or None
+        return names or None
     if not keys:
         raise click.UsageError("--public-keys needs --key, to name its columns.")
-    return [*listed, *data_file.read_keys(file, data_file.Dialect(encoding=dialect.encoding), keys)]
+    return [*names, *data_file.read_keys(file, data_file.Dialect(encoding=dialect.encoding), keys)]
 
 
 def _publish(

@@ -19,9 +19,15 @@ from epsilond.values.labels import Labels
 # Private rows must not be spilled to disk, and reading a file must not download anything.
 _CONFIG: Any = {"temp_directory": "", "autoinstall_known_extensions": False}
 _PARQUET_SUFFIXES = (".parquet", ".pq")
-# Spaces around a cell would make two people of one.
+_NOT_A_TABLE = (
+    "is not a CSV table. Look for a row with more or fewer cells than the header, a line of "
+    "spaces, an open quote, or mixed line endings; see --delimiter, --skip and --encoding. A "
+    "Parquet file's name must end in .parquet"
+)
+# Spaces around a cell, or another way to encode an accent, would make two people of one.
 _CELL = r"""
-    CREATE MACRO cell(raw) AS nullif(trim(raw::VARCHAR, e' \t\r\n' || chr(160)), '')
+    CREATE MACRO cell(raw) AS
+    nullif(nfc_normalize(trim(raw::VARCHAR, e' \t\r\n' || chr(160))), '')
 """
 _NUMBERED_ROWS = """
     SELECT people.number AS person, groups.number AS key, value
@@ -69,7 +75,9 @@ def read_rows(
         text = "'0'" if value is None else cells[-1]
         file.load(f"{cells[0]} AS person, {key_list} AS key, {text} AS text")
         # With a decimal comma, a point separates thousands, and must not pass for a decimal one.
-        number = "translate(text, ',.', '.!')" if dialect.decimal_comma else "text"
+        number = (
+            "translate(text, '−,.', '-.!')" if dialect.decimal_comma else "replace(text, '−', '-')"
+        )
         file.run(f"""
             CREATE VIEW complete AS
             SELECT person, key, try_cast({number} AS DOUBLE) AS value, rowid + 1 AS place FROM cells
@@ -137,13 +145,16 @@ class _File:
         absent = [name for name in names if name.strip().casefold() not in folded]
         if not absent:
             return [f"cell(#{folded.index(name.strip().casefold()) + 1})" for name in names]
-        # Unless some name is there, the first row may be somebody's data.
-        hint = (
-            f"its columns are {', '.join(headings)}"
-            if len(absent) < len(names)
-            else "it needs a header row, with as many cells as every row below it; see --skip, "
-            "--delimiter and --encoding"
-        )
+        # Unless some name is there, the first row may be somebody's data, and is not shown.
+        if len(absent) < len(names):
+            hint = f"its columns are {', '.join(headings)}"
+        elif len(headings) > 1:
+            hint = (
+                "if a title stands above the header, give --skip and its number of lines; "
+                "or some row may have more or fewer cells than the header"
+            )
+        else:
+            hint = f"it is empty, or it {_NOT_A_TABLE}"
         raise InvalidArgument(f"has no column {absent[0]!r}; {hint}", field=self._path.name)
 
     def load(self, columns: str) -> None:
@@ -172,7 +183,4 @@ def _cause(error: duckdb.Error, path: Path) -> str:
         return "is not a whole gzip file"
     if "Invalid unicode" in text or "encoded" in text:
         return f"{line}is not in the expected encoding; save the file as UTF-8, or give --encoding"
-    return (
-        f"{line}is not CSV with as many cells in each row as in the header, and every quote closed;"
-        " see --delimiter, --skip and --encoding, or end a Parquet file's name in .parquet"
-    )
+    return f"{line}{_NOT_A_TABLE}"

@@ -200,9 +200,9 @@ def test_a_changed_file_takes_effect_at_once_and_a_broken_one_never(tls):
 
 
 def test_a_certificate_names_a_caller_of_the_file(both):
-    with both.client(**certificate(both.clients, "web.test", "bob.test")) as dp:
-        with pytest.raises(errors.PermissionDenied, match="'bob'"):
-            dp.budgets.create("b", epsilon=1)
+    bobs = certificate(both.clients, "web.test", "bob.test")
+    with both.client(**bobs) as dp, pytest.raises(errors.PermissionDenied, match="'bob'"):
+        dp.budgets.create("b", epsilon=1)
     assert not both.serves(**certificate(both.clients, "eve.test"))
     assert not both.serves(**certificate(both.clients, "ann.test", "bob.test"))
 

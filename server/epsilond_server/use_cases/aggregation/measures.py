@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from epsilond.values.aggregation import MOMENTS, Query, quantile_of
+from epsilond.values.aggregation import MOMENTS, Bounds, Query, quantile_of
 from epsilond_server.use_cases.aggregation.quantiles import Points
 from epsilond_server.use_cases.aggregation.value_grid import SQUARE_REACH, ValueGrid
 
@@ -21,7 +21,7 @@ class Measures:
             self.sensitivities[self.count] = rows
         self.grid: ValueGrid | None = None
         if query.bounds and asked.intersection(MOMENTS):
-            self.grid = ValueGrid.over(query.bounds, centred=self.count in self.sensitivities)
+            self.grid = ValueGrid.over(query.bounds, self._centre(query.bounds))
             self.sensitivities["sum"] = rows * self.grid.reach
         if "variance" in asked:
             self.sensitivities["squares"] = rows * SQUARE_REACH
@@ -33,3 +33,15 @@ class Measures:
     @property
     def names(self) -> list[str]:
         return [*self.sensitivities, *self.quantiles]
+
+    def _centre(self, bounds: Bounds) -> float:
+        """Summing from the middle halves the reach, but the count's noise comes in to undo it."""
+        middle = (bounds.lower + bounds.upper) / 2
+        if {"mean", "variance"}.intersection(self.query.metrics):
+            return middle
+        if self.count not in self.sensitivities:
+            return 0.0
+        # The sum's variance goes as ((far - centre)/its weight)² + (centre/the count's weight)².
+        ratio = self.query.weights.get("sum", 1) / self.query.weights.get(self.count, 1)
+        best = max(bounds.lower, bounds.upper, key=abs) / (1 + ratio * ratio)
+        return min(middle, best, key=abs)

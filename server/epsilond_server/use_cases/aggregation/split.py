@@ -12,7 +12,7 @@ from epsilond.errors import InvalidArgument
 from epsilond.values.aggregation import Query
 from epsilond.values.budgets import ChargePart
 from epsilond.values.mechanisms import MIN_EPSILON, MIN_RHO, DiscreteLaplace, Gaussian, Mechanism
-from epsilond.values.tables import PlanPart
+from epsilond.values.tables import AggregationPart
 from epsilond_backends import precise
 from epsilond_backends.mechanisms import gaussian_privacy
 from epsilond_backends.mechanisms.interface import Noise
@@ -36,7 +36,7 @@ class _Way:
 class Split:
     noises: Mapping[str, Noise]
     quantiles: Mapping[str, Quantile]
-    parts: tuple[PlanPart, ...]
+    parts: tuple[AggregationPart, ...]
     threshold_delta: float
     """0 if the keys are public."""
     delta: float
@@ -106,14 +106,14 @@ def _split(
         )
         noises[name] = mechanisms.calibrate(mechanism)
         parts.append(
-            PlanPart(name=name, mechanism=way.backend, epsilon=epsilon, delta=delta, rho=rho)
+            AggregationPart(name=name, mechanism=way.backend, epsilon=epsilon, delta=delta, rho=rho)
         )
         rhos.append(_rho_of(mechanism, noises[name]))
     for name, share in measures.quantiles.items():
         epsilon, rho = _loss(query, way, shares[name])
         spent = Fraction(epsilon) if epsilon else _root_below(8 * Fraction(rho or 0))
         quantiles[name] = Quantile(share, spent, query.max_groups_per_user * query.rows_per_group)
-        parts.append(PlanPart(name=name, mechanism="exponential", epsilon=epsilon, rho=rho))
+        parts.append(AggregationPart(name=name, mechanism="exponential", epsilon=epsilon, rho=rho))
         rhos.append(spent**2 / 8)
     rho = query.rho
     if rho is None and None not in rhos:
@@ -121,7 +121,7 @@ def _split(
         rho = None if rho == float("inf") else rho
     cost, threshold_delta = _price(query, way, rho)
     if threshold_delta:
-        parts.append(PlanPart(name="keys", mechanism="threshold", delta=threshold_delta))
+        parts.append(AggregationPart(name="keys", mechanism="threshold", delta=threshold_delta))
     delta = query.delta if way.delta or threshold_delta else 0.0
     return Split(noises, quantiles, tuple(parts), threshold_delta, delta, rho, cost)
 

@@ -24,9 +24,7 @@ class ValueGrid:
     reach: int
 
     @classmethod
-    def over(cls, bounds: Bounds, *, centred: bool) -> Self:
-        """Centring narrows the reach and so the noise, but a sum then needs a count to undo it."""
-        centre = (bounds.lower + bounds.upper) / 2 if centred else 0.0
+    def over(cls, bounds: Bounds, centre: float) -> Self:
         radius = max(bounds.upper - centre, centre - bounds.lower)
         step = math.ldexp(1.0, math.frexp(radius)[1] - _BITS)
         return cls(bounds, centre, step, math.ceil(radius / step))

@@ -1,0 +1,160 @@
+"""What happens before the noise, which no answer can show."""
+
+import itertools
+import math
+from collections import Counter
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from epsilond.values.aggregation import Bounds, Query
+from epsilond.values.labels import Labels
+from epsilond_server.use_cases.aggregation import capping
+from epsilond_server.use_cases.aggregation.measures import Measures
+from epsilond_server.use_cases.aggregation.quantiles import Quantile
+from epsilond_server.use_cases.aggregation.totals import add_up
+from epsilond_server.use_cases.aggregation.upload import Columns
+from tests.support.statistics import assert_mass_function
+
+GROUPS = 4
+ROWS = st.lists(
+    st.tuples(
+        st.sampled_from([0, 1, 2, -1, 2**63 - 1, -(2**63)]),
+        st.integers(0, GROUPS - 1),
+        st.floats(allow_nan=False, allow_infinity=False) | st.floats(-20, 20),
+    ),
+    min_size=1,
+    max_size=40,
+)
+BOUNDS = st.sampled_from(
+    [(0, 10), (-3, 0.1), (-8, 8), (-1e100, 1e100), (1e9, 1e9 + 1e-6), (0, 1e-100), (-7, -5)]
+)
+METRICS = st.sampled_from([["sum", "p10"], ["users", "count", "variance", "median", "p99.9"]])
+
+
+def measures_of(metrics, bounds, most_groups, most_rows):
+    return Measures(
+        Query(
+            metrics=metrics,
+            epsilon=1,
+            delta=1e-6,
+            max_groups_per_user=most_groups,
+            max_rows_per_group=most_rows,
+            bounds=Bounds(lower=bounds[0], upper=bounds[1]),
+        )
+    )
+
+
+def columns_of(rows):
+    people, groups, values = ([row[n] for row in rows] for n in range(3))
+    keys = Labels(integers=np.arange(GROUPS))
+    return Columns(np.array(people, np.int64), np.array(groups, np.int64), np.array(values), keys)
+
+
+def penalty_at_each_point(totals, measures, share):
+    quantile = Quantile(share, Fraction(1), 1)
+    runs = totals.runs(np.arange(GROUPS), len(measures.points))
+    return np.array([np.repeat(quantile.penalties(run), run.sizes) for run in runs])
+
+
+@settings(max_examples=60)
+@given(ROWS, METRICS, BOUNDS, st.integers(1, 3), st.integers(1, 4))
+def test_removing_any_one_person_moves_nothing_past_its_sensitivity(
+    rows, metrics, bounds, most_groups, most_rows
+):
+    """Both runs must make the same choices for the others, so those are capped beforehand.
+
+    The tests below show that the choices for one person do not depend on anyone else.
+    """
+    measures, columns = measures_of(metrics, bounds, most_groups, most_rows), columns_of(rows)
+    caps = {"most_groups": most_groups, "most_rows": most_rows}
+    capped = [
+        rows[n] for kept in capping.cap(columns.people, columns.groups, **caps) for n in kept.rows
+    ]
+    for person in {row[0] for row in rows}:
+        others = [row for row in capped if row[0] != person]
+        own = [row for row in rows if row[0] == person]
+        absent, present = (add_up(columns_of(r), measures) for r in (others, own + others))
+        assert (present.sums["users"] - absent.sums["users"]).max() == 1
+        for name, sensitivity in measures.sensitivities.items():
+            moves = np.abs(present.sums[name] - absent.sums[name])
+            assert np.count_nonzero(moves) <= most_groups
+            assert moves.max() <= sensitivity
+        share = next(iter(measures.quantiles.values()))
+        before, after = (penalty_at_each_point(t, measures, share) for t in (absent, present))
+        allowed = Quantile(share, Fraction(1), 1).sensitivity * most_groups * most_rows
+        assert np.abs(after - before).max(axis=1).sum() <= allowed
+
+
+@given(ROWS, BOUNDS, st.randoms(use_true_random=False))
+def test_sums_are_the_same_in_any_order_and_within_a_step_a_row_of_the_truth(rows, bounds, random):
+    measures = measures_of(["mean", "variance"], bounds, GROUPS, len(rows))
+    first = add_up(columns_of(rows), measures).sums
+    second = add_up(columns_of(random.sample(rows, len(rows))), measures).sums
+    assert {n: a.tolist() for n, a in first.items()} == {n: a.tolist() for n, a in second.items()}
+    centre, step = Fraction(measures.grid.centre), Fraction(measures.grid.step)
+    exact = sum(Fraction(min(max(value, bounds[0]), bounds[1])) for *_, value in rows)
+    assert abs(centre * len(rows) + step * int(first["sum"].sum()) - exact) <= step * len(rows)
+
+
+@pytest.mark.parametrize("spread", [1, 2**50 + 1])
+def test_capping_across_blocks_keeps_all_that_it_may_and_no_more(spread):
+    random = np.random.default_rng(1)
+    people = (random.zipf(1.3, 100_000) % 5000 - 2500) * spread
+    groups = random.integers(0, 7, len(people)) * (2**28 - 1)
+    sizes = Counter(zip(people.tolist(), groups.tolist(), strict=True))
+    blocks = list(capping.cap(people, groups, most_groups=2, most_rows=3))
+    rows = np.concatenate([block.rows for block in blocks])
+    kept = Counter(zip(people[rows].tolist(), groups[rows].tolist(), strict=True))
+    assert len(blocks) > 1
+    assert len(set(rows.tolist())) == len(rows)
+    assert kept == {pair: min(sizes[pair], 3) for pair in kept}
+    had = Counter(person for person, _ in sizes)
+    assert Counter(person for person, _ in kept) == {p: min(n, 2) for p, n in had.items()}
+    members = np.concatenate([block.memberships for block in blocks])
+    assert Counter(members.tolist()) == Counter(group for _, group in kept)
+
+
+def test_choices_are_uniform_and_independent_between_neighbours():
+    """Each person has three groups of 1, 2 and 3 rows, and keeps one row of one group."""
+    count = 30_000
+    people, groups = np.repeat(np.arange(count), 6), np.tile([0, 1, 1, 2, 2, 2], count)
+    blocks = capping.cap(people, groups, most_groups=1, most_rows=1)
+    picks = np.sort(np.concatenate([block.rows for block in blocks])) % 6
+    odds = np.array([1 / 3, 1 / 6, 1 / 6, 1 / 9, 1 / 9, 1 / 9])
+    pairs = 6 * picks[::2] + picks[1::2]
+    assert len(picks) == count
+    assert_rate_of_each(pairs, np.outer(odds, odds).ravel())
+
+
+def assert_rate_of_each(samples, masses):
+    assert_mass_function(samples, np.arange(len(masses)), masses)
+
+
+def test_tied_tickets_favour_no_item(monkeypatch):
+    real = capping.uniform.words
+    # Tickets of two bits tie most of the time.
+    monkeypatch.setattr(capping.uniform, "words", lambda *a: real(*a) >> 62 << 62)
+    subsets = list(itertools.combinations(range(4), 2))
+    draws = [capping.choose_at_most(np.zeros(4, np.int64), 2).nonzero()[0] for _ in range(3000)]
+    chosen = [subsets.index(tuple(draw)) for draw in draws]
+    assert_rate_of_each(chosen, [1 / 6] * 6)
+
+
+def test_a_quantile_is_drawn_with_the_odds_of_the_exponential_mechanism():
+    """Between these bounds there are only nine doubles, so the odds can be written out."""
+    low, offsets, share, epsilon = 2.0**52, [1, 3, 3, 4, 7], Fraction(1, 4), 3
+    measures = measures_of(["p25"], (low, low + 8), 1, 1)
+    totals = add_up(columns_of([(n, 0, low + x) for n, x in enumerate(offsets)]), measures)
+    (runs,) = totals.runs(np.array([0]), len(measures.points))
+    quantile = Quantile(share, Fraction(epsilon), 1)
+    rank = share * len(offsets)
+    misses = [
+        max(0, sum(x < point for x in offsets) - rank, rank - sum(x <= point for x in offsets))
+        for point in range(9)
+    ]
+    weights = np.array([math.exp(-epsilon * miss / (2 * 0.75)) for miss in misses])
+    assert_rate_of_each([quantile.draw(runs) for _ in range(4000)], weights / weights.sum())

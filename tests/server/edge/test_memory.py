@@ -1,0 +1,107 @@
+"""However much is sent at once, the server grows by no more than it was allowed."""
+
+import contextlib
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+
+from benchmarks.measuring import peak_mib
+from epsilond import Client, Laplace, errors
+from epsilond.rpcs.noise import ADD_NOISE, STREAM_NOISE
+from epsilond.values.noise import NoiseRequest
+from tests.support.serving import ANY_PORT, Server, health_of, until
+
+pytestmark = pytest.mark.system
+
+ALLOWED_MIB = 128
+M = Laplace(epsilon=1, l0_sensitivity=1, linf_sensitivity=1)
+VALUES = np.zeros(500_000)
+REQUEST = ADD_NOISE.request.encode(NoiseRequest(mechanism=M, values=VALUES))
+# With the 4 MB of each request, some three times what is allowed.
+CALLS = 100
+
+
+@pytest.fixture
+def server():
+    with Server(
+        request_memory_mib=ALLOWED_MIB,
+        max_message_bytes=2**22,
+        listen=ANY_PORT,
+        metrics_listen=ANY_PORT,
+    ) as running:
+        idle = peak_mib(running.process.pid)
+        yield running
+        until(lambda: running.metric("epsilond_calls_in_progress") == 0)
+        with Client(running.address) as dp:
+            assert len(dp.noise.add_floats(VALUES, M).values) == len(VALUES)
+        print(f"grew by {peak_mib(running.process.pid) - idle:.0f} MiB")
+        assert peak_mib(running.process.pid) - idle < ALLOWED_MIB
+
+
+@pytest.fixture
+def channels(server):
+    with Client(server.address) as dp, contextlib.ExitStack() as stack:
+        yield itertools.cycle([stack.enter_context(dp.connection.open()) for _ in range(8)])
+
+
+@pytest.mark.parametrize(
+    ("path", "data", "answer"),
+    [
+        (ADD_NOISE.path, REQUEST, grpc.StatusCode.OK),
+        (ADD_NOISE.path, REQUEST + b"\xff", grpc.StatusCode.INVALID_ARGUMENT),
+        ("/grpc.health.v1.Health/Check", REQUEST, grpc.StatusCode.INVALID_ARGUMENT),
+    ],
+    ids=["valid", "malformed", "health"],
+)
+def test_many_large_messages(server, channels, path, data, answer):
+    for _ in range(3):
+        calls = [next(channels).unary_unary(path).future(data, timeout=120) for _ in range(CALLS)]
+        if path == ADD_NOISE.path:
+            assert health_of(server.address) == "SERVING"
+        assert {call.code() for call in calls} - {grpc.StatusCode.UNAVAILABLE} == {answer}
+
+
+def test_many_calls_that_are_given_up_at_every_stage(channels):
+    for milliseconds in range(1, 3 * CALLS):
+        with contextlib.suppress(grpc.RpcError):
+            next(channels).unary_unary(ADD_NOISE.path)(REQUEST, timeout=milliseconds / 4000)
+
+
+def test_many_streams_whose_answers_nobody_reads(server, channels):
+    streams = [
+        next(channels).stream_stream(STREAM_NOISE.path)(itertools.repeat(REQUEST))
+        for _ in range(CALLS)
+    ]
+    until(lambda: server.metric("epsilond_overloads_total", limit="max_streams") == CALLS - 8)
+    assert health_of(server.address) == "SERVING"
+    with Client(server.address) as dp:
+        # The streams come to a halt, and then hold none of the working memory.
+        until(lambda: succeeds(lambda: dp.noise.add_floats(VALUES, M)))
+    for stream in streams:
+        stream.cancel()
+
+
+def test_several_uploads(server):
+    rows = np.arange(1_000_000)
+    query = {"metrics": ["sum"], "bounds": (0, 1), "max_groups_per_user": 1, "epsilon": 1}
+
+    def upload(dp):
+        return succeeds(
+            lambda: dp.aggregation.aggregate(
+                privacy_ids=rows, values=rows / len(rows), max_rows_per_group=1, **query
+            )
+        )
+
+    with Client(server.address) as dp, ThreadPoolExecutor(8) as pool:
+        uploads = pool.map(upload, [dp] * 8)
+        assert health_of(server.address) == "SERVING"
+        assert any(list(uploads))
+
+
+def succeeds(call):
+    with contextlib.suppress(errors.Overloaded):
+        return call() is not None
+    return False
