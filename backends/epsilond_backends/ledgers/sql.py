@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -84,7 +85,7 @@ class SqlLedger(Ledger):
             with self._transaction(cursor) if windows else nullcontext():
                 if self._insert(cursor, budget, entry, seen if type(seen) is _Guess else None):
                     if not windows:
-                        self._guesses[budget] = _Guess(**vars(seen) | {"tally": entry.tally})
+                        self._guesses[budget] = replace(_Guess(**vars(seen)), tally=entry.tally)
                     return
             # Trying again without the lock could starve this call on a busy budget.
             with self._transaction(cursor):

@@ -45,7 +45,7 @@ class Health:
         raise errors.Unavailable("the server is shutting down")
 
     def _status(self, name: str) -> bytes:
-        status: HealthCheckResponse.ServingStatus.ValueType = HealthCheckResponse.SERVING
+        status = HealthCheckResponse.SERVING
         if name not in self._names:
             status = HealthCheckResponse.SERVICE_UNKNOWN
         elif self.draining.is_set() and name != _LIVENESS:

@@ -57,7 +57,8 @@ def test_a_waiter_that_gives_up_names_the_limit_and_keeps_nothing():
 
 
 @pytest.mark.parametrize(
-    ("container_mib", "expected"), [(1024, (2, 4, 256)), (4096, (8, 8, 1024)), (2**20, (16, 16, 2048))]
+    ("container_mib", "expected"),
+    [(1024, (2, 4, 256)), (4096, (8, 8, 1024)), (2**20, (16, 16, 2048))],
 )
 def test_the_default_rooms_follow_the_container(container_mib, expected):
     rooms = Admission(LoadSettings(), 64 * MIB, container_mib * MIB)

@@ -1,19 +1,13 @@
 """Marked values go down every path that takes private data, and must turn up nowhere."""
 
-import contextlib
 import math
 import re
-import sqlite3
 import struct
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import grpc
 import pytest
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
 
 from epsilond import Client
 from epsilond.v1 import accounting_pb2, aggregation_pb2, budget_pb2, noise_pb2
@@ -40,7 +34,7 @@ MAX_VALUES = 500
 
 
 def requests(mechanism=LAPLACE, value=FLOAT, count=100):
-    """For every method with private fields. No marked key is released, but for a chance of 1e-12."""
+    """For every method with private fields. A marked key is released with a chance of 1e-12."""
     floats, ints = {"values": [value] * count}, {"values": [INT] * count}
     keys = [f"{TEXT}-{index}" for index in range(count)]
     for values in ({"floats": floats}, {"ints": ints}):

@@ -1,13 +1,13 @@
 """Reads an upload to its end mark, and releases its table."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import ParamSpec, Protocol, TypeVar
 
 from epsilond.errors import EpsilondError, InvalidArgument
 from epsilond.values.aggregation import PreviewRequest, Query, UploadMessage
 from epsilond.values.tables import Preview, Table
 from epsilond_server.settings.limits import Limits
-from epsilond_server.threads import Threads
 from epsilond_server.use_cases.aggregation.design import Design
 from epsilond_server.use_cases.aggregation.totals import add_up
 from epsilond_server.use_cases.aggregation.upload import Upload
@@ -19,13 +19,24 @@ from epsilond_server.use_cases.spending import Spending
 _MOST_REMEMBERED = 64
 _LONGEST_REMEMBERED = 16_384
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Offloading(Protocol):
+    """Runs blocking work away from the event loop, so that no thread waits for a slow upload."""
+
+    def computing(self, work: Callable[P, T]) -> Callable[P, Awaitable[T]]: ...
+
+    def using_ledger(self, work: Callable[P, T]) -> Callable[P, Awaitable[T]]: ...
+
 
 @dataclass(frozen=True)
 class Aggregating:
     mechanisms: Mechanisms
     spending: Spending
     limits: Limits
-    threads: Threads
+    threads: Offloading
     codec: AnswerCodec[Table]
     _designs: dict[str, Design] = field(default_factory=dict)
 
