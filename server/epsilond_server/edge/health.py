@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import Any
 
 import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -45,7 +46,7 @@ class Health:
         raise errors.Unavailable("the server is shutting down")
 
     def _status(self, name: str) -> bytes:
-        status = HealthCheckResponse.SERVING
+        status: Any = HealthCheckResponse.SERVING
         if name not in self._names:
             status = HealthCheckResponse.SERVICE_UNKNOWN
         elif self.draining.is_set() and name != _LIVENESS:
