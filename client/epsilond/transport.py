@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing
 from typing import Any, TypeVar
 
 import grpc
 
-from epsilond import errors
+from epsilond import errors, streams
 from epsilond.calls import Attempts, Call
 from epsilond.connection import Connection
 from epsilond.values import checks
@@ -28,9 +29,11 @@ class _Transport:
 
     def _start(self, rpc: Rpc[Any, Any], payload: object, timeout: float) -> Any:
         if rpc.path not in self._methods:
-            sends = "stream" if rpc.streams_requests else "unary"
-            gets = "stream" if rpc.streams_results else "unary"
-            self._methods[rpc.path] = getattr(self._channel, f"{sends}_{gets}")(rpc.path)
+            # On the wire, the one answer to an upload is a stream of one.
+            kind = (
+                self._channel.stream_stream if rpc.streams_requests else self._channel.unary_unary
+            )
+            self._methods[rpc.path] = kind(rpc.path)
         return self._methods[rpc.path](
             payload, timeout=min(timeout, _LONGEST_TIMEOUT), metadata=self._connection.metadata()
         )
@@ -38,11 +41,6 @@ class _Transport:
     def _attempts(self, call: Call[Any]) -> Attempts:
         timeout = self._connection.timeout if call.timeout is None else call.timeout
         return Attempts(call, checks.positive("timeout", timeout), self._connection.retry_seconds)
-
-    def _payload(self, call: Call[Any]) -> bytes | Iterator[bytes]:
-        if call.rpc.streams_requests:
-            return (self._encode(call.rpc, request) for request in call.request())
-        return self._encode(call.rpc, call.request)
 
     def _encode(self, rpc: Rpc[Request, Any], request: Request) -> bytes:
         data = rpc.request.encode(request)
@@ -74,73 +72,85 @@ class Transport(_Transport):
         attempts = self._attempts(call)
         while True:
             try:
-                data = self._start(call.rpc, self._payload(call), attempts.seconds_left())
-                return call.finish(call.rpc.result.decode(data))
-            except grpc.RpcError as failure:
-                time.sleep(attempts.pause_after(self._translate(failure)))
+                return call.finish(self._attempt(call.rpc, call.request, attempts.seconds_left()))
+            except errors.EpsilondError as error:
+                time.sleep(attempts.pause_after(error))
 
     def stream(
         self, rpc: Rpc[Request, Result], requests: Iterable[Request], timeout: float
     ) -> Iterator[Result]:
-        """Yield the result of each request. A bad request is raised after those before it."""
-        faults: list[Exception] = []
+        yield from self.open_stream(rpc, requests, checks.positive("timeout", timeout))
 
-        def payload() -> Iterator[bytes]:
+    def open_stream(
+        self, rpc: Rpc[Request, Result], requests: Iterable[Request], timeout: float
+    ) -> streams.Stream[Result]:
+        def read(responses: Iterator[bytes]) -> Iterator[Result]:
             try:
-                yield from (self._encode(rpc, request) for request in requests)
-            except Exception as fault:
-                faults.append(fault)
+                yield from map(rpc.result.decode, responses)
+            except grpc.RpcError as failure:
+                raise self._translate(failure) from None
 
-        responses = self._start(rpc, payload(), checks.positive("timeout", timeout))
-        try:
-            yield from map(rpc.result.decode, responses)
-        except grpc.RpcError as failure:
-            raise self._translate(failure) from None
-        finally:
-            responses.cancel()
-        if faults:
-            raise faults[0]
+        messages = (self._encode(rpc, request) for request in requests)
+        return streams.Stream(
+            lambda payload: self._start(rpc, payload, timeout),
+            messages,
+            read,
+            is_upload=not rpc.streams_results,
+        )
 
     def close(self) -> None:
         self._channel.close()
 
+    def _attempt(self, rpc: Rpc[Any, Result], request: Any, timeout: float) -> Result:
+        if rpc.streams_requests:
+            (result,) = self.open_stream(rpc, request(), timeout)
+            return result
+        try:
+            return rpc.result.decode(self._start(rpc, self._encode(rpc, request), timeout))
+        except grpc.RpcError as failure:
+            raise self._translate(failure) from None
+
 
 class AsyncTransport(_Transport):
+    """Streams use a blocking channel, on threads.
+
+    If the server answers or refuses while grpc.aio is writing, that can overwrite the server's
+    status with INTERNAL (github.com/grpc/grpc/issues/36066).
+    """
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection, connection.open_async())
+        self._blocking = Transport(connection)
 
     async def make(self, call: Call[T]) -> T:
         attempts = self._attempts(call)
         while True:
             try:
-                data = await self._start(call.rpc, self._payload(call), attempts.seconds_left())
-                return call.finish(call.rpc.result.decode(data))
-            except grpc.RpcError as failure:
-                await asyncio.sleep(attempts.pause_after(self._translate(failure)))
+                result = await self._attempt(call.rpc, call.request, attempts.seconds_left())
+                return call.finish(result)
+            except errors.EpsilondError as error:
+                await asyncio.sleep(attempts.pause_after(error))
 
     async def stream(
         self, rpc: Rpc[Request, Result], requests: AsyncIterable[Request], timeout: float
     ) -> AsyncIterator[Result]:
-        """Yield the result of each request. A bad request is raised after those before it."""
-        faults: list[Exception] = []
-
-        async def payload() -> AsyncIterator[bytes]:
-            try:
-                async for request in requests:
-                    yield self._encode(rpc, request)
-            except Exception as fault:
-                faults.append(fault)
-
-        responses = self._start(rpc, payload(), checks.positive("timeout", timeout))
-        try:
-            async for data in responses:
-                yield rpc.result.decode(data)
-        except grpc.RpcError as failure:
-            raise self._translate(failure) from None
-        finally:
-            responses.cancel()
-        if faults:
-            raise faults[0]
+        timeout = checks.positive("timeout", timeout)
+        with streams.for_a_thread(requests) as taken:
+            stream = self._blocking.open_stream(rpc, taken, timeout)
+            async with aclosing(streams.results_of(stream)) as results:
+                async for result in results:
+                    yield result
 
     async def close(self) -> None:
+        self._blocking.close()
         await self._channel.close()
+
+    async def _attempt(self, rpc: Rpc[Any, Result], request: Any, timeout: float) -> Result:
+        if rpc.streams_requests:
+            upload = self._blocking.open_stream(rpc, request(), timeout)
+            (result,) = [result async for result in streams.results_of(upload)]
+            return result
+        try:
+            return rpc.result.decode(await self._start(rpc, self._encode(rpc, request), timeout))
+        except grpc.RpcError as failure:
+            raise self._translate(failure) from None

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from epsilond import AsyncClient, errors
+from epsilond import AsyncClient, Client, errors
 
 EXACT = {
     "metrics": ["users", "sum"],
@@ -167,3 +167,14 @@ def test_an_answer_that_comes_before_the_last_row_is_not_lost(dp, server, is_asy
                     await aggregate()
 
     asyncio.run(run())
+
+
+def test_a_query_past_the_clients_own_limit_names_it(server):
+    keys = [f"key {index}" for index in range(1000)]
+    with (
+        Client(server.address, max_message_bytes=2000) as small,
+        pytest.raises(errors.LimitExceeded, match="max_message_bytes"),
+    ):
+        small.aggregation.aggregate(
+            privacy_ids=[1], keys=["key 1"], values=[1], public_keys=keys, **EXACT
+        )

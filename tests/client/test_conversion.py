@@ -90,4 +90,5 @@ def test_no_number_in_any_request_can_be_unset_unnoticed():
             if is_number and not field.has_presence:
                 silent.append(field.full_name)
     assert len(seen) > 20
-    assert silent == []
+    # A map's values cannot be marked optional, and a weight of zero is refused.
+    assert silent == ["epsilond.v1.AggregationQuery.WeightsEntry.value"]

@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import inspect
+import itertools
 from decimal import Decimal
 
 import numpy as np
@@ -114,6 +115,41 @@ def test_the_async_client_gives_the_same_answers(dp):
             assert (await anext(answers)).values.tolist() == [1]
             with pytest.raises(errors.InvalidArgument, match="integers"):
                 await anext(answers)
+
+    asyncio.run(use())
+
+
+def test_an_async_stream_keeps_a_refusal_that_comes_while_it_is_writing(dp):
+    async def use():
+        async with AsyncClient(dp.address) as client:
+            for _ in range(30):
+                batches = itertools.repeat(np.zeros(10_000))
+                with pytest.raises(errors.NotFound):
+                    await anext(client.noise.stream(batches, EXACT, budget="absent"))
+
+    asyncio.run(use())
+
+
+def test_async_streams_can_feed_one_another_and_stop_their_source_when_cancelled(dp):
+    async def use():
+        stopped = asyncio.Event()
+
+        async def source():
+            try:
+                yield [7]
+                await asyncio.Event().wait()
+            finally:
+                stopped.set()
+
+        async with AsyncClient(dp.address) as client:
+            batches = source()
+            for _ in range(8):
+                answers = client.noise.stream(batches, EXACT, integer=True)
+                batches = (answer.values async for answer in answers)
+            assert (await anext(batches)).tolist() == [7]
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(batches), 0.05)
+            await asyncio.wait_for(stopped.wait(), 60)
 
     asyncio.run(use())
 

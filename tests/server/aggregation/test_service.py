@@ -255,6 +255,7 @@ def test_a_cancelled_upload_leaves_its_request_id_free(dp, stub, budget):
         ({"public_keys": [1, 2]}, "rows.keys"),
         ({"public_keys": ["a"], "min_users": 2}, "min_users"),
         ({"weights": {"mean": 2}}, "query.weights"),
+        ({"weights": {"sum": 0}}, "weights.sum"),
         ({"mechanism": "cauchy"}, "query.mechanism"),
         ({"mechanism": "gaussian", "delta": 0, "public_keys": ["a"]}, "query.delta"),
     ],

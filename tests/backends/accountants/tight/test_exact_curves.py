@@ -157,11 +157,11 @@ def test_the_bracket_is_tight_and_holds_the_truth(name):
 
 
 def test_adding_a_record_counts_where_it_reveals_more_than_removing_one():
-    step = exact.sampled_outcomes(exact.guarantee_outcomes(2, 0), 0.5)
-    outcomes, epsilon = exact.repeated_outcomes(step, 2), 0.5
+    step = exact.sampled_outcomes(exact.guarantee_outcomes(1, 0), 0.5)
+    outcomes, epsilon = exact.repeated_outcomes(step, 2), 0.25
     removing = sum(max(p - mp.exp(epsilon) * q, 0) for p, q in outcomes)
     assert exact.composed_delta(outcomes, epsilon) > 1.05 * removing
-    event = events.Repeated(sampled(guarantee(2, 0), 0.5), 2)
+    event = events.Repeated(sampled(guarantee(1, 0), 0.5), 2)
     check_delta(event, ADD, outcomes, SILENT, epsilon)
     check_epsilon(event, ADD, outcomes, SILENT, 1.02 * float(removing))
 
