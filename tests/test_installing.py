@@ -61,7 +61,8 @@ def wheel(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_product_runs_its_main_job(source, wheel, tmp_path):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    # An older pip refuses a git URL with no host.
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     programs = install(tmp_path, f"epsilond[server] @ {url}")
     (tmp_path / "demo.py").write_text((ROOT / "examples/demo.py").read_text())
     assert "generated" in run(tmp_path, programs / "python", "demo.py").stdout

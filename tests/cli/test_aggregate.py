@@ -21,7 +21,7 @@ ORDERS = """customer,country,year,amount
 """
 TRUE = {"Norway": [3, 19.5], "Österreich": [2, 4]}
 COLUMNS = ["--user", "customer", "--key", "country", "--value", "amount"]
-CAPS = ["--max-groups", 3, "--max-rows", 2, "--bounds", -100, 100]
+CAPS = ["--max-groups-per-user", 3, "--max-rows-per-group", 2, "--bounds", -100, 100]
 EXACT = ["--metrics", "users,sum", "--epsilon", 1e12, "--delta", 1e-9, *CAPS]
 
 
@@ -156,7 +156,7 @@ def test_a_rerun_is_replayed_and_a_bad_destination_costs_nothing(cli, dp, save, 
 
 
 def test_the_preview_needs_no_file(cli):
-    query = ["--metric", "users", "--epsilon", 1, "--delta", 1e-6, "--max-groups", 1]
+    query = ["--metric", "users", "--epsilon", 1, "--delta", 1e-6, "--max-groups-per-user", 1]
     # The least k with e^-(k - 1)/(1 + 1/e) <= 1e-6.
     assert "about 15 people" in cli("aggregate", "--preview", *query).stdout
     assert json.loads(cli("aggregate", "--preview", *query, "--json").stdout)["threshold"] == 15
@@ -164,7 +164,16 @@ def test_the_preview_needs_no_file(cli):
 
 
 def test_real_purchases(cli):
-    columns = ["--user", "CustomerID", "--key", "Country", "--metric", "users", "--max-groups", 9]
+    columns = [
+        "--user",
+        "CustomerID",
+        "--key",
+        "Country",
+        "--metric",
+        "users",
+        "--max-groups-per-user",
+        9,
+    ]
     path = shared_file("data/online_retail.csv.gz")
     result = cli("aggregate", path, *columns, "--epsilon", 1e9, "--delta", 1e-12)
     assert "3,950 (3,950 to 3,950)" in result.stdout

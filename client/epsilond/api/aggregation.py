@@ -13,7 +13,7 @@ from epsilond.values import checks
 from epsilond.values.aggregation import Bounds, PreviewRequest, Query, Rows, UploadMessage
 from epsilond.values.noise import DEFAULT_ALPHA
 from epsilond.values.spend import spend_from
-from epsilond.values.tables import Plan, Table
+from epsilond.values.tables import AggregationPlan, Table
 
 _BATCH_BYTES = 2**20
 # An id, a key or its position, a value, and the framing of a text.
@@ -100,7 +100,7 @@ def preview(
     options: Mapping[str, str] | None = None,
     weights: Mapping[str, float] | None = None,
     timeout: float | None = None,
-) -> Call[Plan]:
+) -> Call[AggregationPlan]:
     """The noise that `aggregate` would add, and how many people a group needs. It is free."""
     query = _query(
         metrics=metrics,

@@ -36,7 +36,7 @@ class MetricNoise:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class AggregationPlan:
     """What follows from the parameters alone: the price, its split and the noise."""
 
     epsilon: float | None = None
@@ -53,7 +53,7 @@ class Plan:
 
 @dataclass(frozen=True, kw_only=True)
 class Preview:
-    plan: Plan
+    plan: AggregationPlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ class Table:
 
     keys: Labels
     columns: Sequence[MetricColumn]
-    plan: Plan
+    plan: AggregationPlan
     truncated: bool = False
     """More groups passed than an answer can hold, and the largest were kept."""
     replayed: bool = False

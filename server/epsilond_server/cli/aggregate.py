@@ -59,15 +59,9 @@ _query_options = options(
     click.option("--delta", default=0.0, help="Needed unless the keys are public."),
     click.option("--rho", type=float, help="zCDP, in place of epsilon."),
     click.option(
-        "--max-groups-per-user",
-        "--max-groups",
-        type=int,
-        required=True,
-        help="Groups kept for one person.",
+        "--max-groups-per-user", type=int, required=True, help="Groups kept for a person."
     ),
-    click.option(
-        "--max-rows-per-group", "--max-rows", type=int, help="Rows kept for one person in a group."
-    ),
+    click.option("--max-rows-per-group", type=int, help="Rows kept for one person in a group."),
     click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Clamp each value."),
     click.option(
         "--public-key", "listed", multiple=True, metavar="KEY", help="A group to show. Repeatable."
@@ -151,7 +145,8 @@ def aggregate(
     \b
     Example:
       epsilond aggregate orders.csv --user customer --key country --value amount \\
-        --metrics users,sum --epsilon 1 --delta 1e-6 --max-groups 1 --max-rows 5 --bounds 0 1000
+        --metrics users,sum --epsilon 1 --delta 1e-6 \\
+        --max-groups-per-user 1 --max-rows-per-group 5 --bounds 0 1000
     """
     fields = dataclasses.fields(data_file.Dialect)
     dialect = data_file.Dialect(**{field.name: query.pop(field.name) for field in fields})

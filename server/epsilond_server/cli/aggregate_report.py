@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from epsilond.values.aggregation import COUNTS
-from epsilond.values.tables import Estimate, Plan, Table
+from epsilond.values.tables import AggregationPlan, Estimate, Table
 from epsilond_server.cli import output
 from epsilond_server.cli.data_file import split_key
 
@@ -83,7 +83,7 @@ class Report:
         ]
 
 
-def show_plan(plan: Plan, alpha: float) -> None:
+def show_plan(plan: AggregationPlan, alpha: float) -> None:
     amounts = ["epsilon", "delta", "rho"]
     used = [name for name in amounts if any(getattr(part, name) for part in plan.parts)]
     output.print_table(
@@ -109,12 +109,12 @@ def show_plan(plan: Plan, alpha: float) -> None:
     click.echo(f"\n{_terms(plan)}")
 
 
-def privacy_of(plan: Plan) -> str:
+def privacy_of(plan: AggregationPlan) -> str:
     loss = f"rho {plan.rho:g}" if plan.epsilon is None else f"epsilon {plan.epsilon:g}"
     return f"{loss} and delta {plan.delta:g}" if plan.delta else loss
 
 
-def _terms(plan: Plan) -> str:
+def _terms(plan: AggregationPlan) -> str:
     terms = f"The whole table costs each person {privacy_of(plan)}."
     if plan.threshold is None:
         return terms

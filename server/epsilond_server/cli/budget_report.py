@@ -11,7 +11,7 @@ import click
 from epsilond.errors import Internal
 from epsilond.values.budgets import Amount, Budget, BudgetKind, Charge, exact_text
 from epsilond_server.cli import output
-from epsilond_server.use_cases import budget_arithmetic as arithmetic
+from epsilond_server.use_cases.budgets import arithmetic
 
 _WIDTH = 88
 _ASSUMPTIONS = (

@@ -13,8 +13,8 @@ from epsilond_server.registry import Registry
 from epsilond_server.settings.groups import Settings
 from epsilond_server.threads import Threads
 from epsilond_server.use_cases.accounting.service import Accounting
-from epsilond_server.use_cases.budget_pricing import Pricing
-from epsilond_server.use_cases.budgets import Budgets
+from epsilond_server.use_cases.budgets.pricing import Pricing
+from epsilond_server.use_cases.budgets.service import Budgets
 from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.spending import Spending
 

@@ -11,7 +11,7 @@ from epsilond.events import Event
 from epsilond.values.budgets import ChargePart
 from epsilond.values.mechanisms import Mechanism
 from epsilond_backends.mechanisms.interface import Noise
-from epsilond_server.use_cases.budget_arithmetic import tidy
+from epsilond_server.use_cases.budgets.arithmetic import tidy
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from epsilond.values.budgets import Amount, Charge
 from epsilond.values.spend import Spend
 from epsilond_backends.ledgers.interface import Claim, Entry, Ledger, Standing, Tally
 from epsilond_server.settings.ledger import LedgerSettings
-from epsilond_server.use_cases import budget_arithmetic, budget_standing
+from epsilond_server.use_cases.budgets import arithmetic, balances
 from epsilond_server.use_cases.context import Caller
 from epsilond_server.use_cases.releases import Release, T
 
@@ -126,7 +126,7 @@ class Spending:
 
     def _standing_for(self, spend: Spend) -> Standing:
         standing = self.standing(spend.budget, request_id=spend.request_id, windows=spend.windows)
-        budget_standing.check_windows(standing.terms, spend.windows, field="spend.windows")
+        balances.check_windows(standing.terms, spend.windows, field="spend.windows")
         return standing
 
     def _replay(self, spend: Spend, caller: Caller, release: Release[T], claim: Claim) -> T:
@@ -148,8 +148,8 @@ class Spending:
 
 
 def _quote(standing: Standing, spend: Spend, release: Release[T]) -> _Quote:
-    amount = budget_arithmetic.price(release.cost, standing.terms.allowance)
-    return amount, *budget_standing.charged(standing, spend.windows, amount)
+    amount = arithmetic.price(release.cost, standing.terms.allowance)
+    return amount, *balances.charged(standing, spend.windows, amount)
 
 
 def _fingerprint(operation: str, parameters: str, windows: Sequence[str]) -> str:

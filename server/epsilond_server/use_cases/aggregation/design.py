@@ -7,7 +7,7 @@ from epsilond.values.aggregation import Query
 from epsilond.values.arrays import FloatArray, IntArray
 from epsilond.values.checks import INT64_MAX
 from epsilond.values.labels import Labels
-from epsilond.values.tables import MetricNoise, Plan, Table
+from epsilond.values.tables import AggregationPlan, MetricNoise, Table
 from epsilond_server.settings.limits import Limits
 from epsilond_server.use_cases.aggregation.estimates import Estimates
 from epsilond_server.use_cases.aggregation.margins import margin
@@ -36,7 +36,7 @@ class Design:
         self.split = best_split(self.measures, mechanisms)
         self._estimates = Estimates(self.measures, self.split.noises, limits.max_rows)
         threshold, reliable_users = self._group_sizes() if keys is None else (None, None)
-        self.plan = Plan(
+        self.plan = AggregationPlan(
             epsilon=query.epsilon,
             delta=self.split.delta,
             rho=self.split.rho,

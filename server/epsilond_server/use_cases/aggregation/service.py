@@ -1,8 +1,7 @@
 """Reads an upload to its end mark, and releases its table."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import ParamSpec, Protocol, TypeVar
 
 from epsilond.errors import EpsilondError, InvalidArgument
 from epsilond.values.aggregation import PreviewRequest, Query, UploadMessage
@@ -13,22 +12,12 @@ from epsilond_server.use_cases.aggregation.totals import add_up
 from epsilond_server.use_cases.aggregation.upload import Upload
 from epsilond_server.use_cases.context import Context
 from epsilond_server.use_cases.mechanisms import Mechanisms
+from epsilond_server.use_cases.offloading import Offloading
 from epsilond_server.use_cases.releases import AnswerCodec, Release, public_text
 from epsilond_server.use_cases.spending import Spending
 
 _MOST_REMEMBERED = 64
 _LONGEST_REMEMBERED = 16_384
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-class Offloading(Protocol):
-    """Runs blocking work away from the event loop, so that no thread waits for a slow upload."""
-
-    def computing(self, work: Callable[P, T]) -> Callable[P, Awaitable[T]]: ...
-
-    def using_ledger(self, work: Callable[P, T]) -> Callable[P, Awaitable[T]]: ...
 
 
 @dataclass(frozen=True)

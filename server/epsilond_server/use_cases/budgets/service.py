@@ -6,8 +6,7 @@ from decimal import Decimal
 from epsilond.errors import AlreadyExists
 from epsilond.values import budgets as values
 from epsilond_backends.ledgers.interface import Terms
-from epsilond_server.use_cases import budget_arithmetic as arithmetic
-from epsilond_server.use_cases import budget_standing
+from epsilond_server.use_cases.budgets import arithmetic, balances
 from epsilond_server.use_cases.context import Caller, Context
 from epsilond_server.use_cases.releases import Cost
 from epsilond_server.use_cases.spending import Spending
@@ -35,22 +34,22 @@ class Budgets:
             which = "these very" if standing.terms == terms else "other"
             message = f"the budget {terms.name!r} already exists, with {which} terms"
             raise AlreadyExists(message, field="name")
-        return values.BudgetResult(budget=budget_standing.describe(standing))
+        return values.BudgetResult(budget=balances.describe(standing))
 
     def get(self, request: values.GetBudgetRequest, context: Context) -> values.BudgetResult:
         _require_reader(context.caller, request.name)
         standing = self.spending.standing(request.name, windows=None)
-        return values.BudgetResult(budget=budget_standing.describe(standing))
+        return values.BudgetResult(budget=balances.describe(standing))
 
     def list(self, _: values.ListBudgetsRequest, context: Context) -> values.BudgetList:
         caller = context.caller
         found = {standing.terms.name: standing for standing in self.spending.ledger.read_all()}
         names = sorted(name for name in found if caller.is_admin or caller.may_use(name))
-        return values.BudgetList(budgets=[budget_standing.describe(found[name]) for name in names])
+        return values.BudgetList(budgets=[balances.describe(found[name]) for name in names])
 
     def charges(self, request: values.ListChargesRequest, context: Context) -> values.ChargePage:
         _require_reader(context.caller, request.budget)
-        count = budget_standing.tally(self.spending.standing(request.budget)).charge_count
+        count = balances.tally(self.spending.standing(request.budget)).charge_count
         after = int(request.page_token or 0)
         page = self.spending.ledger.charges(request.budget, after=after, limit=request.page_size)
         has_more = page and page[-1].sequence < count
@@ -66,9 +65,9 @@ class Budgets:
     ) -> values.Preview:
         _require_reader(context.caller, request.budget)
         standing = self.spending.standing(request.budget, windows=request.windows)
-        budget_standing.check_windows(standing.terms, request.windows, field="windows")
+        balances.check_windows(standing.terms, request.windows, field="windows")
         amount = arithmetic.price(cost, standing.terms.allowance)
-        left = budget_standing.remaining(standing, request.windows)
+        left = balances.remaining(standing, request.windows)
         return values.Preview(fits=arithmetic.fits(amount, left), amount=amount, remaining=left)
 
 

@@ -4,12 +4,12 @@ import pytest
 
 from epsilond import errors
 from epsilond_backends.ledgers.interface import Standing, Tally
-from epsilond_server.use_cases import budget_standing
+from epsilond_server.use_cases.budgets import balances
 from tests.support.ledgers import epsilon, terms
 
 
 def test_a_budget_at_its_most_windows_takes_only_those_it_has():
-    most = budget_standing.MAX_WINDOWS_OF_A_BUDGET
+    most = balances.MAX_WINDOWS_OF_A_BUDGET
     standing = Standing(
         terms=replace(terms(), per_window=True),
         tally=Tally(charge_count=1, window_count=most - 1, spent=epsilon("0.5")),
@@ -18,7 +18,7 @@ def test_a_budget_at_its_most_windows_takes_only_those_it_has():
         created_at=None,
         ledger_time=None,
     )
-    tally, _ = budget_standing.charged(standing, ["old", "new"], epsilon("0.1"))
+    tally, _ = balances.charged(standing, ["old", "new"], epsilon("0.1"))
     assert tally.window_count == most
     with pytest.raises(errors.LimitExceeded, match="at most 50,000 windows"):
-        budget_standing.charged(standing, ["new", "newer"], epsilon("0.1"))
+        balances.charged(standing, ["new", "newer"], epsilon("0.1"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from epsilond.errors import BudgetExhausted, InvalidArgument, LimitExceeded
 from epsilond.values.budgets import Amount, Budget, BudgetKind, Window
 from epsilond_backends.ledgers.interface import Standing, Tally, Terms
-from epsilond_server.use_cases import budget_arithmetic as arithmetic
+from epsilond_server.use_cases.budgets import arithmetic
 
 # A budget is reported with all of its windows, in one message.
 MAX_WINDOWS_OF_A_BUDGET = 50_000

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from epsilond import errors
 from epsilond.values.budgets import Amount, ChargePart, exact
-from epsilond_server.use_cases import budget_arithmetic as arithmetic
+from epsilond_server.use_cases.budgets import arithmetic
 
 EPSILON = Amount(epsilon=Decimal(1), delta=Decimal(0))
 RHO = Amount(rho=Decimal(1), delta=Decimal(0))

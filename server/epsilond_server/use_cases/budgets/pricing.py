@@ -7,14 +7,14 @@ from epsilond.errors import EpsilondError
 from epsilond.values import budgets as values
 from epsilond.values.accounting import EpsilonRequest
 from epsilond_backends.ledgers.interface import Terms
-from epsilond_server.threads import Threads
-from epsilond_server.use_cases import budget_arithmetic as arithmetic
 from epsilond_server.use_cases import releases
 from epsilond_server.use_cases.accounting.service import Accounting
-from epsilond_server.use_cases.budget_plans import cost_of_plan
-from epsilond_server.use_cases.budgets import Budgets
+from epsilond_server.use_cases.budgets import arithmetic
+from epsilond_server.use_cases.budgets.plans import cost_of_plan
+from epsilond_server.use_cases.budgets.service import Budgets
 from epsilond_server.use_cases.context import Context
 from epsilond_server.use_cases.mechanisms import Mechanisms
+from epsilond_server.use_cases.offloading import Offloading
 from epsilond_server.use_cases.releases import AnswerCodec, Cost, Release
 
 
@@ -23,7 +23,7 @@ class Pricing:
     budgets: Budgets
     mechanisms: Mechanisms
     accounting: Accounting
-    threads: Threads
+    threads: Offloading
     plan_codec: AnswerCodec[values.ChargedPlan]
 
     async def preview(self, request: values.PreviewRequest, context: Context) -> values.Preview:

@@ -1,0 +1,1 @@
+"""Budgets: their arithmetic, their standing, and the calls of BudgetService."""
