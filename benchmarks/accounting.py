@@ -22,7 +22,8 @@ NOISE, RATE, STEPS, DELTA, TARGET = 1.1, 256 / 60_000, 14_063, 1e-5, 3.0
 USER_NOISE, USER_RATE, USER_STEPS, USER_DELTA, USER_SIZE = 2.0, 0.01, 2000, 1e-6, 8
 # What Opacus asks of prv-accountant. Its bracket is then about ten times as wide as ours.
 PRV_ERROR = 0.01
-CALLS_A_TURN = 15
+# About as long as the shortest turn of a peer.
+CALLS_A_TURN = 60
 
 Job = Callable[[], float]
 
@@ -74,7 +75,7 @@ def timed(job: Job, calls: int) -> tuple[list[float], float]:
 
 
 def race(name: str, ours: Job, pld: Job, prv: Job | None, rounds: int, target: int) -> list[str]:
-    """One row of medians. The jobs take turns, and the first row warms all of them up."""
+    """One row of medians. The jobs take turns, so our first call of a turn follows a rest."""
     turns = {ours: CALLS_A_TURN, pld: 1} | ({prv: 1} if prv else {})
     times: dict[Job, list[float]] = {job: [] for job in turns}
     answers = {}
@@ -92,6 +93,7 @@ def race(name: str, ours: Job, pld: Job, prv: Job | None, rounds: int, target: i
     return [
         name,
         f"{medians[ours] * 1e3:.1f} ms ({answers[ours]:.4f})",
+        f"{statistics.median(times[ours][::CALLS_A_TURN]) * 1e3:.1f} ms",
         *peers,
         f"{target}× or more",
     ]
@@ -112,7 +114,7 @@ def races(dp: Client) -> None:
     mnist = partial(epsilon, NOISE, RATE, STEPS, DELTA)
     user = partial(epsilon, USER_NOISE, USER_RATE, USER_STEPS, USER_DELTA, USER_SIZE)
     print_table(
-        ["Time (answer)", "epsilond", "dp-accounting PLD", "prv-accountant", "target over PLD"],
+        ["Time (answer)", "epsilond", "after a rest", "PLD", "prv-accountant", "target over PLD"],
         [
             race("The MNIST run", mnist, pld_epsilon, prv_epsilon, 5, 50),
             race("Its noise for epsilon 3", noise, pld_noise, prv_noise, 1, 50),

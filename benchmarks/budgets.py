@@ -56,22 +56,31 @@ def measure(database: str, new_url: Callable[[str], str]) -> list[tuple[str, ...
         with_charges(new_url("old"), MILLION) as old,
         bare_commit(new_url("bare")) as commit,
     ):
-        free, bare, after_ten, after_million = median_seconds(
+        jobs = (
             lambda: young.noise.add_floats([1.0], MECHANISM),
             commit,
             lambda: young.noise.add_floats([1.0], MECHANISM, budget="bench"),
             lambda: old.noise.add_floats([1.0], MECHANISM, budget="bench"),
-            rounds=40,
-            calls=25,
         )
-    return [
+        # A commit in a tight loop is much quicker than one that follows other work.
+        in_runs = median_seconds(*jobs, rounds=40, calls=25)
+        alternating = median_seconds(*jobs, rounds=1000)
+    rows: list[tuple[str, ...]] = [
         (
-            f"{database}: a call with one value",
-            f"{after_ten * 1e6:.0f} µs",
+            f"{database}: one value, {order}",
+            f"{budgeted * 1e6:.0f} µs",
             f"unbudgeted {free * 1e6:.0f} µs + bare commit {bare * 1e6:.0f} µs",
-            f"{after_ten / (free + bare):.2f}× as long",
+            f"{budgeted / (free + bare):.2f}× as long",
             "1.5× or less",
-        ),
+        )
+        for order, (free, bare, budgeted, _) in (
+            ("in runs of 25", in_runs),
+            ("alternating", alternating),
+        )
+    ]
+    *_, after_ten, after_million = in_runs
+    return [
+        *rows,
         (
             f"{database}: after a million charges",
             f"{after_million * 1e6:.0f} µs",

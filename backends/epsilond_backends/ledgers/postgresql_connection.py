@@ -19,6 +19,8 @@ _SESSION_SETTINGS = """
     SET enable_seqscan = off;
     SET enable_bitmapscan = off;
     SET jit = off;
+    -- Planning a charge anew takes about as long as committing it.
+    SET plan_cache_mode = force_generic_plan;
     -- Any other value already waits for the disk, and some also wait for a standby.
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';

@@ -105,7 +105,9 @@ def _confine(memory_bytes: int) -> None:
 
 def _is_bloated() -> bool:
     """Whether the process holds much memory even after handing back what it can."""
-    if _resident_bytes() > _USUAL_IDLE_BYTES and hasattr(_libc, "malloc_trim"):
+    if _resident_bytes() <= _USUAL_IDLE_BYTES:
+        return False
+    if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(0)
     return _resident_bytes() > _MOST_IDLE_BYTES
 

@@ -1,8 +1,8 @@
 """Collects the rows of one upload, as compact columns of numbers."""
 
 import sys
-from array import array
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from epsilond.values.labels import Labels
 from epsilond_server.settings.limits import Limits
 
 _LEFT_OUT = -1
+_GROWTH = 16
 # A slot in a dictionary that has room to grow, and the integer in it.
 _BYTES_PER_ENTRY = 100
 
@@ -35,7 +36,9 @@ class Upload:
         self._received = 0
         self._ids = _Numbering("rows.privacy_ids", {"": _LEFT_OUT})
         self._keys = _Numbering("rows.keys", {})
-        self._people, self._groups, self._values = array("q"), array("q"), array("d")
+        self._people, self._groups, self._values = (
+            _Growing(dtype, limits.max_rows) for dtype in (np.int64, np.int64, np.float64)
+        )
         if (public := query.public_keys) is not None:
             self._keys.allow_only(public)
 
@@ -54,16 +57,31 @@ class Upload:
         if not (counts := has_person & has_group).any():
             return
         kept = slice(None) if counts.all() else counts
-        self._people.frombytes(people[kept].data.cast("B"))
-        self._groups.frombytes(groups[kept].data.cast("B"))
+        self._people.extend(people[kept])
+        self._groups.extend(groups[kept])
         if self._query.reads_values:
-            self._values.frombytes(rows.values[kept].data.cast("B"))
+            self._values.extend(rows.values[kept])
 
     def columns(self) -> Columns:
-        groups, keys = self._keys.as_indexes(np.frombuffer(self._groups, np.int64))
-        return Columns(
-            np.frombuffer(self._people, np.int64), groups, np.frombuffer(self._values), keys
-        )
+        groups, keys = self._keys.as_indexes(self._groups.filled)
+        return Columns(self._people.filled, groups, self._values.filled, keys)
+
+
+class _Growing:
+    """NumPy asks for huge pages, which fill several times as fast as an `array.array` does."""
+
+    def __init__(self, dtype: type[np.generic], most: int) -> None:
+        self._most = most
+        self._space = self.filled = np.empty(0, dtype)
+
+    def extend(self, items: NDArray[Any]) -> None:
+        start, end = len(self.filled), len(self.filled) + len(items)
+        if end > len(self._space):
+            # Space takes no memory until it is written to.
+            self._space = np.empty(min(_GROWTH * end, self._most), self._space.dtype)
+            self._space[:start] = self.filled
+        self._space[start:end] = items
+        self.filled = self._space[:end]
 
 
 class _Numbering:
