@@ -47,6 +47,16 @@ def below(bound: int, count: int) -> Integers:
     return draws.view(np.int64)
 
 
+def below_each(bounds: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Independent integers, each uniform on [0, bound) for its own bound >= 1, as in `below`."""
+    unsigned = bounds.view(np.uint64)
+    draws = words(np.uint64, len(bounds)) // (np.uint64(2**64 - 1) // unsigned)
+    (left_over,) = (draws >= unsigned).nonzero()
+    if left_over.size:
+        draws[left_over] = below_each(bounds[left_over])
+    return draws.view(np.int64)
+
+
 def is_below(prefix: int, length: int, bound: Fraction) -> bool:
     """Whether U < bound, for a uniform U on [0, 1) whose first `length` bits are `prefix`."""
     rest = bound * (1 << length) - prefix

@@ -16,6 +16,13 @@ def test_each_third_of_the_range_is_equally_likely(bound):
     assert_mass_function(draws // (bound // 3), range(3), [1 / 3] * 3)
 
 
+def test_each_draw_is_uniform_below_its_own_bound():
+    # At 3·2^61, a quarter of the words are left over.
+    bounds = np.tile([3, 3 * 2**61], 30_000)
+    thirds = uniform.below_each(bounds) // (bounds // 3)
+    assert_mass_function(3 * thirds[::2] + thirds[1::2], range(9), [1 / 9] * 9)
+
+
 def test_left_over_words_are_drawn_again(monkeypatch):
     script = iter([b"\xff" * 8, bytes(8)])
     monkeypatch.setattr(uniform, "_random_bytes", lambda _: next(script))

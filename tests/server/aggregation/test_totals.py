@@ -134,14 +134,13 @@ def assert_rate_of_each(samples, masses):
     assert_mass_function(samples, np.arange(len(masses)), masses)
 
 
-def test_tied_tickets_favour_no_item(monkeypatch):
-    real = capping.uniform.words
-    # Tickets of two bits tie most of the time.
-    monkeypatch.setattr(capping.uniform, "words", lambda *a: real(*a) >> 62 << 62)
-    subsets = list(itertools.combinations(range(4), 2))
-    draws = [capping.choose_at_most(np.zeros(4, np.int64), 2).nonzero()[0] for _ in range(3000)]
-    chosen = [subsets.index(tuple(draw)) for draw in draws]
-    assert_rate_of_each(chosen, [1 / 6] * 6)
+@pytest.mark.parametrize(("size", "most"), [(7, 2), (6, 3), (7, 5)])
+def test_every_choice_of_items_is_equally_likely(size, most):
+    chosen = capping.choose_at_most(np.full(30_000, size), most).reshape(-1, size)
+    subsets = [sum(2**n for n in items) for items in itertools.combinations(range(size), most)]
+    odds = [1 / len(subsets)] * len(subsets)
+    assert (chosen.sum(axis=1) == most).all()
+    assert_mass_function(chosen @ 2 ** np.arange(size), subsets, odds)
 
 
 def test_a_quantile_is_drawn_with_the_odds_of_the_exponential_mechanism():

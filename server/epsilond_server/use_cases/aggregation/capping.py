@@ -23,40 +23,36 @@ class Kept:
 
 
 def cap(people: IntArray, groups: IntArray, *, most_groups: int, most_rows: int) -> Iterator[Kept]:
-    """What is kept, a block of people at a time. Groups are indexes below 2^31."""
+    """What is kept, a block of people at a time."""
     for block in _blocks(people):
-        rows = block[_order(people[block], groups[block])]
-        starts_person = _changes(people[rows])
-        (firsts,) = (starts_person | _changes(groups[rows])).nonzero()
+        who, where = people.take(block), groups.take(block)
+        order = np.lexsort([*_digits(where), *_digits(who)])
+        who, where = who.take(order), where.take(order)
         # A membership is one person's run of rows in one group.
-        sizes = np.diff(firsts, append=len(rows))
-        is_kept = choose_at_most(np.cumsum(starts_person[firsts]), most_groups)
-        candidates = rows[np.repeat(is_kept, sizes)]
-        owners = np.repeat(np.arange(is_kept.sum()), sizes[is_kept])
-        yield Kept(candidates[choose_at_most(owners, most_rows)], groups[rows[firsts[is_kept]]])
+        firsts, sizes = _runs((who[1:] != who[:-1]) | (where[1:] != where[:-1]))
+        _, memberships_each = _runs(who[firsts[1:]] != who[firsts[:-1]])
+        is_kept = choose_at_most(memberships_each, most_groups)
+        chosen = np.repeat(is_kept, sizes) & choose_at_most(sizes, most_rows)
+        yield Kept(block[order[chosen]], where[firsts[is_kept]])
 
 
-def choose_at_most(owners: IntArray, most: int) -> NDArray[np.bool_]:
-    """Marks `most` items of each owner, or all if there are no more. Owners are small indexes.
+def choose_at_most(sizes: IntArray, most: int) -> NDArray[np.bool_]:
+    """Marks `most` items in each run of these sizes, or all if there are no more.
 
-    Each item draws a ticket, and the lowest tickets win. If a tie leaves any owner's winners open,
-    all draw again. That treats an owner's items alike, so every choice of them is equally likely,
-    and the event that it conditions on is a product over owners, so they stay independent.
+    A run draws from its items with replacement until it has enough distinct ones. That treats them
+    alike, so every choice is equally likely, and no run reads another's draws. Where most items
+    are to be kept it draws those to drop, so at least half of all draws are new.
     """
-    sizes = np.bincount(owners)
-    (crowded,) = (sizes > most).nonzero()
-    if not len(crowded):
-        return np.ones(len(owners), bool)
-    first_losers = (np.cumsum(sizes) - sizes)[crowded] + most
-    owner_bits = len(sizes).bit_length()
-    while True:
-        draws = (uniform.words(np.uint64, len(owners)) >> np.uint64(owner_bits + 2)).view(np.int64)
-        tickets = owners << (62 - owner_bits) | draws
-        ranked = np.sort(tickets)
-        if (ranked[first_losers - 1] < ranked[first_losers]).all():
-            cutoffs = np.full(len(sizes), 2**62)
-            cutoffs[crowded] = ranked[first_losers]
-            return tickets < cutoffs[owners]
+    starts, surplus = np.cumsum(sizes) - sizes, np.maximum(sizes - most, 0)
+    runs = np.repeat(np.arange(len(sizes)), np.minimum(surplus, most))
+    is_drawn, claims = np.zeros(sizes.sum(), bool), np.empty(sizes.sum(), np.int64)
+    while len(runs):
+        items = starts[runs] + uniform.below_each(sizes[runs])
+        # Of several draws of one item, exactly one finds its own claim there.
+        claims[items] = draws = np.arange(len(items))
+        runs = runs[is_drawn[items] | (claims[items] != draws)]
+        is_drawn[items] = True
+    return np.asarray(is_drawn ^ np.repeat(surplus < most, sizes))
 
 
 def _blocks(people: IntArray) -> list[IntArray]:
@@ -72,18 +68,14 @@ def _blocks(people: IntArray) -> list[IntArray]:
     return np.split(np.argsort(blocks, kind="stable"), ends[ends > 0][:-1])
 
 
-def _order(people: IntArray, groups: IntArray) -> IntArray:
-    """Sorts by person and then by group. NumPy sorts numbers far faster than it sorts indexes."""
-    group_bits, row_bits = int(groups.max()).bit_length(), len(people).bit_length()
-    spare_bits = 63 - group_bits - row_bits
-    least = int(people.min())
-    if (int(people.max()) - least).bit_length() > spare_bits:
-        people, least = np.unique(people, return_inverse=True)[1], 0
-    pairs = (people - least) << group_bits | groups
-    if int(pairs.max()).bit_length() + row_bits > 63:
-        return np.argsort(pairs)
-    return np.sort(pairs << row_bits | np.arange(len(pairs))) & ((1 << row_bits) - 1)
+def _digits(numbers: IntArray) -> list[NDArray[np.uint16]]:
+    """Keys to sort by, the lowest first. NumPy sorts 16-bit keys by radix, in linear time."""
+    offsets = (numbers - numbers.min()).view(np.uint64)
+    shifts = range(0, int(offsets.max()).bit_length() or 1, 16)
+    return [(offsets >> np.uint64(shift)).astype(np.uint16) for shift in shifts]
 
 
-def _changes(numbers: IntArray) -> NDArray[np.bool_]:
-    return np.concatenate(([True], numbers[1:] != numbers[:-1]))
+def _runs(differs_from_last: NDArray[np.bool_]) -> tuple[IntArray, IntArray]:
+    """Where each run of equal items starts, and its size."""
+    (edges,) = np.concatenate(([True], differs_from_last, [True])).nonzero()
+    return edges[:-1], np.diff(edges)
