@@ -1,7 +1,11 @@
 import csv
 import gzip
 import json
+import os
+import subprocess
+import sys
 import uuid
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -69,6 +73,25 @@ FORMS = {
 @pytest.mark.parametrize(("content", "name", "more"), FORMS.values(), ids=FORMS)
 def test_a_file_as_people_save_it_gives_the_same_table(figures, save, content, name, more):
     assert figures(save(content, name), *COLUMNS, *more) == TRUE
+
+
+@pytest.mark.parametrize(
+    ("rows", "kind"), [("Al,Perú,1,1\nAL,Perú,1,2", "ids"), ("al,Perú,1,1\nal,PERÚ,1,2", "keys")]
+)
+def test_cells_that_differ_only_in_case_get_a_warning_or_are_joined(cli, figures, save, rows, kind):
+    path = save(f"customer,country,year,amount\n{rows}\n")
+    assert (
+        f"some {kind} differ only in letter case" in cli("aggregate", path, *COLUMNS, *EXACT).stderr
+    )
+    for keys in (["--public-key", " PerÚ"], ["--public-keys", save("country\nPerÚ\n", "keys.csv")]):
+        assert figures(path, *COLUMNS, *keys, "--ignore-case") == {"perú": [1, 3]}
+    assert "Warning" not in cli("aggregate", save(), *COLUMNS, *EXACT).stderr
+
+
+def test_a_terminal_that_lacks_a_letter_still_gets_the_table(save):
+    command = [Path(sys.executable).with_name("epsilond"), "aggregate", save(), *COLUMNS, *EXACT]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"\xd6sterreich" in subprocess.check_output(map(str, command), env=ascii_only)
 
 
 def test_parquet(figures, tmp_path):

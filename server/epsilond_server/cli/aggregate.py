@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -100,6 +99,7 @@ _dialect_options = options(
     ),
     click.option("--decimal-comma", is_flag=True, help="Values are written as 2,5."),
     click.option("--missing", multiple=True, metavar="TEXT", help="Counts as empty, such as NA."),
+    click.option("--ignore-case", is_flag=True, help="Read ids and keys in lower case."),
 )
 
 
@@ -173,9 +173,16 @@ def aggregate(
             rows = data_file.read_rows(
                 file, dialect, user=user, keys=keys, value=value if reads_values else None
             )
+        for kind in rows.case_twins:
+            output.note(
+                f"Warning: some {kind} differ only in letter case, and count as different. "
+                "--ignore-case joins them."
+            )
         with output.working("Capping each person's rows and adding noise"):
             table = dp.aggregation.aggregate(
-                **vars(rows),
+                privacy_ids=rows.privacy_ids,
+                keys=rows.keys,
+                values=rows.values,
                 **query,
                 public_keys=public_keys,
                 budget=budget,
@@ -191,12 +198,13 @@ def _public_keys(
 ) -> list[str] | None:
     if listed and len(keys) > 1:
         raise click.UsageError("With several --key columns, list the groups in --public-keys FILE.")
-    names = [unicodedata.normalize("NFC", key.strip()) for key in listed]
+    names = data_file.as_cells(listed, dialect) if listed else []
     if file is None:
         return names or None
     if not keys:
         raise click.UsageError("--public-keys needs --key, to name its columns.")
-    return [*names, *data_file.read_keys(file, data_file.Dialect(encoding=dialect.encoding), keys)]
+    shared = data_file.Dialect(encoding=dialect.encoding, ignore_case=dialect.ignore_case)
+    return [*names, *data_file.read_keys(file, shared, keys)]
 
 
 def _publish(

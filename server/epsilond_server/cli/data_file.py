@@ -27,7 +27,11 @@ _NOT_A_TABLE = (
 # Spaces around a cell, or another way to encode an accent, would make two people of one.
 _CELL = r"""
     CREATE MACRO cell(raw) AS
-    nullif(nfc_normalize(trim(raw::VARCHAR, e' \t\r\n' || chr(160))), '')
+    nullif(nfc_normalize({case}(trim(raw::VARCHAR, e' \t\r\n' || chr(160)))), '')
+"""
+_CASE_TWINS = """
+    SELECT count(*) > count(DISTINCT lower(label::VARCHAR))
+    FROM (SELECT DISTINCT {column} AS label FROM complete)
 """
 _NUMBERED_ROWS = """
     SELECT people.number AS person, groups.number AS key, value
@@ -47,6 +51,7 @@ class Dialect:
     skip: int | None = None
     decimal_comma: bool = False
     missing: Sequence[str] = ()
+    ignore_case: bool = False
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,6 +59,8 @@ class FileRows:
     privacy_ids: IntArray
     keys: Labels | None
     values: FloatArray | None
+    case_twins: Sequence[str]
+    """Which of "ids" and "keys" include two that differ only in letter case."""
 
 
 def join_key(parts: Sequence[str]) -> str:
@@ -97,6 +104,11 @@ def read_rows(
             SELECT key, (row_number() OVER () - 1)::INTEGER AS number
             FROM (SELECT DISTINCT key FROM complete)
         """)
+        twins = [
+            kind
+            for kind, column in (("ids", "person"), ("keys", "key"))
+            if file.run(_CASE_TWINS.format(column=column)).fetchall()[0][0]
+        ]
         names = file.run("SELECT key FROM groups ORDER BY number").fetchall()
         found = {name: np.asarray(a) for name, a in file.run(_NUMBERED_ROWS).fetchnumpy().items()}
     texts = [join_key(parts) for (parts,) in names]
@@ -104,7 +116,16 @@ def read_rows(
         found["person"],
         Labels(texts=texts, positions=found["key"]) if keys else None,
         None if value is None else found["value"],
+        twins,
     )
+
+
+def as_cells(texts: Sequence[str], dialect: Dialect) -> list[str]:
+    """Each text as it would be read from a file."""
+    with duckdb.connect(config=_CONFIG) as database:
+        database.execute(_cell_macro(dialect))
+        found = database.execute("SELECT cell(unnest(?::VARCHAR[]))", [list(texts)]).fetchall()
+    return [cell or "" for (cell,) in found]
 
 
 def read_keys(path: Path, dialect: Dialect, keys: Sequence[str]) -> list[str]:
@@ -135,7 +156,7 @@ class _File:
                 $path, header = true, all_varchar = true, quote = '"', escape = '"', comment = '',
                 hive_partitioning = false, {", ".join(f"{name} = ${name}" for name in options)}
             )"""
-        self.run(_CELL)
+        self.run(_cell_macro(dialect))
 
     def cells(self, names: Sequence[str]) -> list[str]:
         """SQL for each named column. It goes by position, so no name ever enters a query."""
@@ -159,6 +180,10 @@ class _File:
 
     def load(self, columns: str) -> None:
         self.run(f"CREATE TABLE cells AS SELECT {columns} FROM {self._source}", self._parameters)
+
+
+def _cell_macro(dialect: Dialect) -> str:
+    return _CELL.format(case="lower" if dialect.ignore_case else "")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """The list of commands, and how their errors are shown."""
 
+import io
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -53,3 +55,6 @@ def main() -> None:
 
     Commands talk to the server at --address, or start a private one for the occasion.
     """
+    # An answer that has been paid for must not be lost to a terminal that lacks some letter.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
