@@ -49,7 +49,10 @@ def test_outputs_are_multiples_of_the_granularity(dp, kind):
                 Laplace(epsilon=case["epsilon"], **given)
             continue
         noised = add(values, Laplace(epsilon=case["epsilon"], **given)).values
-        assert not (noised % case["granularity"]).any()
+        # At the least epsilon the scale is 2^60, and one integer in 6,000 saturates upward.
+        is_saturated = noised == INT64_MAX
+        assert_rate_at_most(is_saturated.sum(), len(noised), math.exp(-8) / 2)
+        assert not (noised[~is_saturated] % case["granularity"]).any()
 
 
 def test_thresholds_and_their_deltas(dp):
