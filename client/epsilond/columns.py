@@ -121,7 +121,8 @@ def _unpack(
     There are no choices if the cells are numbers, or if `as_choices` is false.
     """
     if isinstance(column, Labels):
-        if len(column.positions):
+        # A text that is listed twice would make two people of one.
+        if len(column.positions) and len(set(column.texts)) == len(column.texts):
             return column.positions, np.ones(len(column), bool), list(column.texts)
         column = column.tolist()
     _check_is_column(field, column)

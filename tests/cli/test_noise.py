@@ -26,6 +26,13 @@ def test_a_bad_line_is_named_and_not_shown(cli, line):
     assert "4242" not in result.stderr
 
 
+@pytest.mark.parametrize("sensitivity", ["--linf", "--l2"])
+def test_a_value_whose_rounding_would_stretch_the_sensitivity_is_refused(cli, sensitivity):
+    command = ["noise", "--mechanism", "gaussian", "--rho", 1, "--l0", 1, sensitivity, 0.01]
+    assert "too large beside the sensitivity" in cli(*command, "1000000000000000.06").stderr
+    assert cli(*command, "1000000000000000.125", "1000000.06").exit_code == 0
+
+
 def test_a_misspelt_option_is_not_taken_for_a_value(cli):
     result = cli("noise", *EXACT, "--budgt", "sales", 1)
     assert result.exit_code == 2

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from epsilond import AsyncClient, Client, errors
+from epsilond.values.labels import Labels
 
 EXACT = {
     "metrics": ["users", "sum"],
@@ -134,6 +135,14 @@ def test_a_bad_column_is_named_and_not_shown(dp, field, cells):
         dp.aggregation.aggregate(**columns, **EXACT)
     assert caught.value.field == field
     assert "4242" not in str(caught.value)
+
+
+def test_an_id_that_is_listed_twice_is_one_person(dp):
+    ids = Labels(texts=["ann"] * 3, positions=np.arange(3, dtype=np.int32))
+    table = dp.aggregation.aggregate(
+        privacy_ids=ids, metrics=["users"], epsilon=1000, max_groups_per_user=1
+    )
+    assert table.groups["all"]["users"].value == 1
 
 
 def test_many_long_keys_are_sent_in_batches(dp):

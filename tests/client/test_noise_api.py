@@ -3,6 +3,7 @@ import dataclasses
 import inspect
 import itertools
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -48,10 +49,6 @@ def test_integers_never_pass_through_a_double(dp):
     assert dp.noise.add_ints(values, EXACT).values.tolist() == values
 
 
-def test_decimal_sums_from_a_database_are_taken(dp):
-    assert dp.noise.add_floats([Decimal("1.5")], EXACT).values == pytest.approx([1.5], abs=0.1)
-
-
 @pytest.mark.parametrize(
     ("method", "values", "rule"),
     [
@@ -61,7 +58,9 @@ def test_decimal_sums_from_a_database_are_taken(dp):
         ("add_floats", [2**53 + 4242], "ask for integer noise"),
         ("add_floats", [2**53 + 1, 0.5], "ask for integer noise"),
         ("add_floats", np.array([-(2**53) - 1]), "ask for integer noise"),
-        ("add_floats", [Decimal(2**60 + 4242)], "ask for integer noise"),
+        ("add_floats", [Decimal("4242.06")], "ask for integer noise"),
+        ("add_floats", [0.5, Fraction(4242, 5)], "ask for integer noise"),
+        ("add_floats", np.array([4242], np.longdouble), "ask for integer noise"),
         ("add_floats", ["4242"], "must all be numbers"),
         ("add_floats", [4242, None], "must all be numbers"),
         ("add_floats", [[4242], []], "array of numbers"),

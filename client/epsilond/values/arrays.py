@@ -18,6 +18,7 @@ IntArray: TypeAlias = NDArray[np.int64]
 Vector: TypeAlias = NDArray[Any]
 
 LARGEST_EXACT_INTEGER = 2**53
+_NO_FINER_THAN_DOUBLES = (numbers.Integral, float, np.float32, np.float16)
 
 
 def floats(field: str, values: Any) -> FloatArray:
@@ -25,6 +26,13 @@ def floats(field: str, values: Any) -> FloatArray:
     array = _array(field, values)
     if not _holds(array, "biuf", numbers.Real, Decimal):
         raise InvalidArgument("must all be numbers", field=field)
+    # Rounding would move neighbouring inputs further apart than their sensitivity.
+    if not _holds(array, "biuf", *_NO_FINER_THAN_DOUBLES) or array.itemsize > 8:
+        message = (
+            "must be floats or integers, as rounding a finer number, such as a Decimal, stretches "
+            "the sensitivity; ask for integer noise on whole units, such as cents"
+        )
+        raise InvalidArgument(message, field=field)
     try:
         doubles = array.astype(np.float64, copy=False)
         largest = max(doubles.max(initial=0), -doubles.min(initial=0))
@@ -32,7 +40,6 @@ def floats(field: str, values: Any) -> FloatArray:
         largest = math.inf
     if not math.isfinite(largest):
         raise InvalidArgument("must all be finite", field=field)
-    # Rounding would move neighbouring inputs further apart than their sensitivity.
     if largest >= LARGEST_EXACT_INTEGER and not _is_spared_rounding(values):
         message = "past 2^53, a value must be a double already; ask for integer noise"
         raise InvalidArgument(message, field=field)
@@ -101,5 +108,4 @@ def _is_spared_rounding(values: Any) -> bool:
         return all(
             isinstance(item, float) or abs(item) <= LARGEST_EXACT_INTEGER for item in array.flat
         )
-    is_double = array.dtype.kind == "f" and array.itemsize <= 8
-    return is_double or _within(array, -LARGEST_EXACT_INTEGER, LARGEST_EXACT_INTEGER)
+    return array.dtype.kind == "f" or _within(array, -LARGEST_EXACT_INTEGER, LARGEST_EXACT_INTEGER)

@@ -1,5 +1,6 @@
 """`epsilond noise`, `threshold` and `interval`."""
 
+import math
 from collections.abc import Sequence
 
 import click
@@ -42,7 +43,10 @@ def noise(
       epsilond noise --epsilon 1 --l0 1 --linf 1 --integer < counts.txt
       epsilond noise --mechanism gaussian --rho 0.5 --l0 100 --l2 3 < sums.txt
     """
-    numbers = read_numbers(values, integer=integer)
+    # Rounding in each of l0 positions adds up to the l2 sensitivity.
+    spread = (mechanism.l2_sensitivity or math.inf) / math.sqrt(mechanism.l0_sensitivity)
+    sensitivity = min(mechanism.linf_sensitivity or math.inf, spread)
+    numbers = read_numbers(values, integer=integer, sensitivity=sensitivity)
     with output.working("Adding noise"), target.connect(uses_ledger=budget is not None) as dp:
         add = dp.noise.add_ints if integer else dp.noise.add_floats
         noised = add(numbers, mechanism, budget=budget, request_id=request_id, windows=windows)
