@@ -98,6 +98,14 @@ def test_a_zcdp_budget_pays_for_keys_by_their_rule(dp, privacy, rho, delta):
     assert (float(spent.rho), spent.delta) == (pytest.approx(rho), Decimal(delta))
 
 
+def test_a_retry_may_reorder_the_candidates_but_not_change_them(dp):
+    how = {"budget": budget(dp, epsilon=9), "request_id": "vote", **TOP}
+    dp.noise.select_top(["red", "blue"], [1, 2], **how)
+    assert dp.noise.select_top(["blue", "red"], [2, 1], **how).replayed
+    with pytest.raises(errors.RequestIdReused):
+        dp.noise.select_top(["cat", "dog"], [1, 2], **how)
+
+
 def test_a_zcdp_budget_pays_an_eighth_of_each_round_squared(dp):
     name = budget(dp, rho=1, conversion_delta=1e-6)
     dp.noise.select_top(["a", "b"], [1, 2], k=2, budget=name, **TOP)

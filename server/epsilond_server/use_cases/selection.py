@@ -1,7 +1,10 @@
 """Private selection of keys, and of the best candidates."""
 
+import hashlib
 import itertools
+import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -61,15 +64,21 @@ class Selecting:
 
         release = Release(
             operation="select_top",
-            # The candidates are public, but their order may not be.
             parameters=lambda: public_text(
-                selection=request.selection, length=len(request.candidates)
+                selection=request.selection,
+                length=len(request.candidates),
+                candidates_sha256=_digest(request.candidates),
             ),
             cost=(_top_cost(request.selection),),
             draw=draw,
             codec=self.top_codec,
         )
         return self.spending.release(request.spend, context.caller, release)
+
+
+def _digest(candidates: Sequence[str]) -> str:
+    """The candidates are public, but their order may not be."""
+    return hashlib.sha256(json.dumps(sorted(candidates)).encode()).hexdigest()
 
 
 def keep_probability(request: values.KeepProbabilityRequest, _: Context) -> values.KeepProbability:
