@@ -3,13 +3,14 @@
 A noise multiplier is the noise divided by the most that one record can contribute. Replacing a
 record can move a result twice that far, so `Adjacency.REPLACE_ONE` doubles the sensitivity of
 every additive noise. `Zcdp` and `EpsilonDelta` are guarantees that the caller vouches for under
-the adjacency of the question, and are taken as they are.
+the adjacency of the question, and are taken as they are, unless a `Zcdp` is `additive`.
 """
 
 from __future__ import annotations
 
 import decimal
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
@@ -90,9 +91,12 @@ class Zcdp:
     """Any release that is rho-zero-concentrated differentially private."""
 
     rho: float
+    _: KW_ONLY
+    additive: bool = False
+    """Whether `rho` is that of additive noise, for one record's norm. Replace-one quadruples it."""
 
     def __post_init__(self) -> None:
-        checks.apply(self, rho=checks.non_negative)
+        checks.apply(self, rho=checks.non_negative, additive=checks.flag)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,4 +245,7 @@ def _binomial_masses(trials: int, rate: float) -> list[float]:
         masses = [(1 - success) ** trials]
         for hits in range(trials):
             masses.append(masses[-1] * (trials - hits) / (hits + 1) * success / (1 - success))
-    return [float(mass) for mass in masses]
+    rounded = [float(mass) for mass in masses]
+    # A mass that underflows loses up to the least double. The largest move makes up for that.
+    rounded[-1] += sum(mass < sys.float_info.min for mass in rounded) * math.ulp(0)
+    return rounded

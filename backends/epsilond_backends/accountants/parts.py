@@ -104,7 +104,7 @@ def _flatten(event: events.Event, adjacency: Adjacency) -> Parts:
                 raise _NoFlatForm
             return _sample(inner, event.sampling_probability, adjacency, fixed_size=False)
         case events.SampledWithoutReplacement():
-            if adjacency is not Adjacency.REPLACE_ONE:
+            if adjacency is not Adjacency.REPLACE_ONE or open_samples.names_its_members(event):
                 raise _NoFlatForm
             rate = _round_up(Fraction(event.sample_size, event.population_size))
             return _sample(_flatten(event.event, adjacency), rate, adjacency, fixed_size=True)
@@ -129,6 +129,9 @@ def _scale_to_neighbours(noise: Noise, adjacency: Adjacency) -> Noise | None:
         case events.MixtureOfGaussians():
             if replacing:
                 raise _NoFlatForm
+            # They may add up to a little under 1, and the rest must not pass for harmless.
+            total = math.fsum(noise.probabilities)
+            noise = replace(noise, probabilities=[chance / total for chance in noise.probabilities])
             pairs = zip(noise.sensitivities, noise.probabilities, strict=True)
             moved = math.fsum(chance for shift, chance in pairs if shift > 0)
             if moved > 0 and noise.standard_deviation == 0:
@@ -141,7 +144,10 @@ def _scale_to_neighbours(noise: Noise, adjacency: Adjacency) -> Noise | None:
                 return _NO_PRIVACY
             return noise if noise.noise_parameter < 1 else None
         case events.Zcdp():
-            return noise if noise.rho > 0 else None
+            rho = noise.rho * (distance**2 if noise.additive else 1)
+            if math.isinf(rho):
+                return _NO_PRIVACY
+            return events.Zcdp(rho) if rho > 0 else None
         case events.EpsilonDelta():
             return noise if noise.epsilon > 0 or noise.delta > 0 else None
 

@@ -36,7 +36,7 @@ class DiscreteGaussianBackend(MechanismBackend):
             l0_sensitivity=mechanism.l0_sensitivity,
             linf_sensitivity=shift,
             # A Gaussian event would understate: the discrete curve crosses the continuous one.
-            event=events.Zcdp(fit.rho()),
+            event=events.Zcdp(fit.rho(), additive=True),
             rho=fit.rho(),
             integers_only=True,
         )

@@ -164,7 +164,9 @@ class Budget(google.protobuf.message.Message):
 
     @property
     def spent_as_epsilon(self) -> global___Amount:
-        """What is spent as an epsilon and a delta, rounded up."""
+        """What is spent as an epsilon and a delta, rounded up. It is a guarantee only if the releases,
+        and when to stop, were fixed in advance.
+        """
 
     @property
     def windows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Window]:

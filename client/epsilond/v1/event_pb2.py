@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65psilond/v1/event.proto\x12\x0b\x65psilond.v1\"\xed\x0c\n\x05\x45vent\x12/\n\x08gaussian\x18\x01 \x01(\x0b\x32\x1b.epsilond.v1.Event.GaussianH\x00\x12-\n\x07laplace\x18\x02 \x01(\x0b\x32\x1a.epsilond.v1.Event.LaplaceH\x00\x12>\n\x10\x64iscrete_laplace\x18\x03 \x01(\x0b\x32\".epsilond.v1.Event.DiscreteLaplaceH\x00\x12\x45\n\x14mixture_of_gaussians\x18\x04 \x01(\x0b\x32%.epsilond.v1.Event.MixtureOfGaussiansH\x00\x12\'\n\x04zcdp\x18\x05 \x01(\x0b\x32\x17.epsilond.v1.Event.ZcdpH\x00\x12\x44\n\x13randomized_response\x18\x06 \x01(\x0b\x32%.epsilond.v1.Event.RandomizedResponseH\x00\x12\x38\n\repsilon_delta\x18\x07 \x01(\x0b\x32\x1f.epsilond.v1.Event.EpsilonDeltaH\x00\x12<\n\x0fpoisson_sampled\x18\x08 \x01(\x0b\x32!.epsilond.v1.Event.PoissonSampledH\x00\x12S\n\x1bsampled_without_replacement\x18\t \x01(\x0b\x32,.epsilond.v1.Event.SampledWithoutReplacementH\x00\x12/\n\x08repeated\x18\n \x01(\x0b\x32\x1b.epsilond.v1.Event.RepeatedH\x00\x12/\n\x08\x63omposed\x18\x0b \x01(\x0b\x32\x1b.epsilond.v1.Event.ComposedH\x00\x1a>\n\x08Gaussian\x12\x1d\n\x10noise_multiplier\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_noise_multiplier\x1a=\n\x07Laplace\x12\x1d\n\x10noise_multiplier\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_noise_multiplier\x1am\n\x0f\x44iscreteLaplace\x12\x1c\n\x0fnoise_parameter\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bsensitivity\x18\x02 \x01(\x03H\x01\x88\x01\x01\x42\x12\n\x10_noise_parameterB\x0e\n\x0c_sensitivity\x1az\n\x12MixtureOfGaussians\x12\x1f\n\x12standard_deviation\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rsensitivities\x18\x02 \x03(\x01\x12\x15\n\rprobabilities\x18\x03 \x03(\x01\x42\x15\n\x13_standard_deviation\x1a \n\x04Zcdp\x12\x10\n\x03rho\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x06\n\x04_rho\x1ap\n\x12RandomizedResponse\x12\x1c\n\x0fnoise_parameter\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bnum_buckets\x18\x02 \x01(\x03H\x01\x88\x01\x01\x42\x12\n\x10_noise_parameterB\x0e\n\x0c_num_buckets\x1aN\n\x0c\x45psilonDelta\x12\x14\n\x07\x65psilon\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\n\n\x08_epsilonB\x08\n\x06_delta\x1ao\n\x0ePoissonSampled\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.epsilond.v1.Event\x12!\n\x14sampling_probability\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x17\n\x15_sampling_probability\x1a\x9a\x01\n\x19SampledWithoutReplacement\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.epsilond.v1.Event\x12\x1c\n\x0fpopulation_size\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x18\n\x0bsample_size\x18\x03 \x01(\x03H\x01\x88\x01\x01\x42\x12\n\x10_population_sizeB\x0e\n\x0c_sample_size\x1aK\n\x08Repeated\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.epsilond.v1.Event\x12\x12\n\x05\x63ount\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x08\n\x06_count\x1a.\n\x08\x43omposed\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.epsilond.v1.EventB\x06\n\x04kind*b\n\tAdjacency\x12\x19\n\x15\x41\x44JACENCY_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x41\x44JACENCY_ADD_OR_REMOVE_ONE\x10\x01\x12\x19\n\x15\x41\x44JACENCY_REPLACE_ONE\x10\x02\x42@\n\x0b\x65psilond.v1B\nEventProtoP\x01Z#epsilond/gen/epsilond/v1;epsilondv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x65psilond/v1/event.proto\x12\x0b\x65psilond.v1\"\xff\x0c\n\x05\x45vent\x12/\n\x08gaussian\x18\x01 \x01(\x0b\x32\x1b.epsilond.v1.Event.GaussianH\x00\x12-\n\x07laplace\x18\x02 \x01(\x0b\x32\x1a.epsilond.v1.Event.LaplaceH\x00\x12>\n\x10\x64iscrete_laplace\x18\x03 \x01(\x0b\x32\".epsilond.v1.Event.DiscreteLaplaceH\x00\x12\x45\n\x14mixture_of_gaussians\x18\x04 \x01(\x0b\x32%.epsilond.v1.Event.MixtureOfGaussiansH\x00\x12\'\n\x04zcdp\x18\x05 \x01(\x0b\x32\x17.epsilond.v1.Event.ZcdpH\x00\x12\x44\n\x13randomized_response\x18\x06 \x01(\x0b\x32%.epsilond.v1.Event.RandomizedResponseH\x00\x12\x38\n\repsilon_delta\x18\x07 \x01(\x0b\x32\x1f.epsilond.v1.Event.EpsilonDeltaH\x00\x12<\n\x0fpoisson_sampled\x18\x08 \x01(\x0b\x32!.epsilond.v1.Event.PoissonSampledH\x00\x12S\n\x1bsampled_without_replacement\x18\t \x01(\x0b\x32,.epsilond.v1.Event.SampledWithoutReplacementH\x00\x12/\n\x08repeated\x18\n \x01(\x0b\x32\x1b.epsilond.v1.Event.RepeatedH\x00\x12/\n\x08\x63omposed\x18\x0b \x01(\x0b\x32\x1b.epsilond.v1.Event.ComposedH\x00\x1a>\n\x08Gaussian\x12\x1d\n\x10noise_multiplier\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_noise_multiplier\x1a=\n\x07Laplace\x12\x1d\n\x10noise_multiplier\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_noise_multiplier\x1am\n\x0f\x44iscreteLaplace\x12\x1c\n\x0fnoise_parameter\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bsensitivity\x18\x02 \x01(\x03H\x01\x88\x01\x01\x42\x12\n\x10_noise_parameterB\x0e\n\x0c_sensitivity\x1az\n\x12MixtureOfGaussians\x12\x1f\n\x12standard_deviation\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\rsensitivities\x18\x02 \x03(\x01\x12\x15\n\rprobabilities\x18\x03 \x03(\x01\x42\x15\n\x13_standard_deviation\x1a\x32\n\x04Zcdp\x12\x10\n\x03rho\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08\x61\x64\x64itive\x18\x02 \x01(\x08\x42\x06\n\x04_rho\x1ap\n\x12RandomizedResponse\x12\x1c\n\x0fnoise_parameter\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x0bnum_buckets\x18\x02 \x01(\x03H\x01\x88\x01\x01\x42\x12\n\x10_noise_parameterB\x0e\n\x0c_num_buckets\x1aN\n\x0c\x45psilonDelta\x12\x14\n\x07\x65psilon\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\n\n\x08_epsilonB\x08\n\x06_delta\x1ao\n\x0ePoissonSampled\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.epsilond.v1.Event\x12!\n\x14sampling_probability\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x17\n\x15_sampling_probability\x1a\x9a\x01\n\x19SampledWithoutReplacement\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.epsilond.v1.Event\x12\x1c\n\x0fpopulation_size\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x18\n\x0bsample_size\x18\x03 \x01(\x03H\x01\x88\x01\x01\x42\x12\n\x10_population_sizeB\x0e\n\x0c_sample_size\x1aK\n\x08Repeated\x12!\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.epsilond.v1.Event\x12\x12\n\x05\x63ount\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x08\n\x06_count\x1a.\n\x08\x43omposed\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.epsilond.v1.EventB\x06\n\x04kind*b\n\tAdjacency\x12\x19\n\x15\x41\x44JACENCY_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x41\x44JACENCY_ADD_OR_REMOVE_ONE\x10\x01\x12\x19\n\x15\x41\x44JACENCY_REPLACE_ONE\x10\x02\x42@\n\x0b\x65psilond.v1B\nEventProtoP\x01Z#epsilond/gen/epsilond/v1;epsilondv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,10 +22,10 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'epsilond.v1.event_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013epsilond.v1B\nEventProtoP\001Z#epsilond/gen/epsilond/v1;epsilondv1'
-  _globals['_ADJACENCY']._serialized_start=1688
-  _globals['_ADJACENCY']._serialized_end=1786
+  _globals['_ADJACENCY']._serialized_start=1706
+  _globals['_ADJACENCY']._serialized_end=1804
   _globals['_EVENT']._serialized_start=41
-  _globals['_EVENT']._serialized_end=1686
+  _globals['_EVENT']._serialized_end=1704
   _globals['_EVENT_GAUSSIAN']._serialized_start=695
   _globals['_EVENT_GAUSSIAN']._serialized_end=757
   _globals['_EVENT_LAPLACE']._serialized_start=759
@@ -35,17 +35,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENT_MIXTUREOFGAUSSIANS']._serialized_start=933
   _globals['_EVENT_MIXTUREOFGAUSSIANS']._serialized_end=1055
   _globals['_EVENT_ZCDP']._serialized_start=1057
-  _globals['_EVENT_ZCDP']._serialized_end=1089
-  _globals['_EVENT_RANDOMIZEDRESPONSE']._serialized_start=1091
-  _globals['_EVENT_RANDOMIZEDRESPONSE']._serialized_end=1203
-  _globals['_EVENT_EPSILONDELTA']._serialized_start=1205
-  _globals['_EVENT_EPSILONDELTA']._serialized_end=1283
-  _globals['_EVENT_POISSONSAMPLED']._serialized_start=1285
-  _globals['_EVENT_POISSONSAMPLED']._serialized_end=1396
-  _globals['_EVENT_SAMPLEDWITHOUTREPLACEMENT']._serialized_start=1399
-  _globals['_EVENT_SAMPLEDWITHOUTREPLACEMENT']._serialized_end=1553
-  _globals['_EVENT_REPEATED']._serialized_start=1555
-  _globals['_EVENT_REPEATED']._serialized_end=1630
-  _globals['_EVENT_COMPOSED']._serialized_start=1632
-  _globals['_EVENT_COMPOSED']._serialized_end=1678
+  _globals['_EVENT_ZCDP']._serialized_end=1107
+  _globals['_EVENT_RANDOMIZEDRESPONSE']._serialized_start=1109
+  _globals['_EVENT_RANDOMIZEDRESPONSE']._serialized_end=1221
+  _globals['_EVENT_EPSILONDELTA']._serialized_start=1223
+  _globals['_EVENT_EPSILONDELTA']._serialized_end=1301
+  _globals['_EVENT_POISSONSAMPLED']._serialized_start=1303
+  _globals['_EVENT_POISSONSAMPLED']._serialized_end=1414
+  _globals['_EVENT_SAMPLEDWITHOUTREPLACEMENT']._serialized_start=1417
+  _globals['_EVENT_SAMPLEDWITHOUTREPLACEMENT']._serialized_end=1571
+  _globals['_EVENT_REPEATED']._serialized_start=1573
+  _globals['_EVENT_REPEATED']._serialized_end=1648
+  _globals['_EVENT_COMPOSED']._serialized_start=1650
+  _globals['_EVENT_COMPOSED']._serialized_end=1696
 # @@protoc_insertion_point(module_scope)

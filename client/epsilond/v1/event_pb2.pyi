@@ -45,7 +45,7 @@ global___Adjacency = Adjacency
 
 @typing.final
 class Event(google.protobuf.message.Message):
-    """A description of what was released, for an accountant to price. Every field is required."""
+    """A description of what was released, for an accountant to price. Every number is required."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -147,20 +147,26 @@ class Event(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
         RHO_FIELD_NUMBER: builtins.int
+        ADDITIVE_FIELD_NUMBER: builtins.int
         rho: builtins.float
         """At least 0."""
+        additive: builtins.bool
+        """Whether rho is that of additive noise, for one record's norm. Replace-one then quadruples it."""
         def __init__(
             self,
             *,
             rho: builtins.float | None = ...,
+            additive: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_rho", b"_rho", "rho", b"rho"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_rho", b"_rho", "rho", b"rho"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_rho", b"_rho", "additive", b"additive", "rho", b"rho"]) -> None: ...
         def WhichOneof(self, oneof_group: typing.Literal["_rho", b"_rho"]) -> typing.Literal["rho"] | None: ...
 
     @typing.final
     class RandomizedResponse(google.protobuf.message.Message):
-        """A record's bucket, or a random one. It has a guarantee under replace-one adjacency only."""
+        """A record's bucket, or a random one. It shows that the record exists, so it has a guarantee
+        under replace-one adjacency only, and gets no credit for being run on a sample.
+        """
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

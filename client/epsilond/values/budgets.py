@@ -108,7 +108,7 @@ class Budget:
     guarantee: Amount
     """`allowance` as an epsilon and a delta, rounded up."""
     spent_as_epsilon: Amount
-    """`spent` as an epsilon and a delta, rounded up."""
+    """`spent` as an epsilon and a delta. Publish it only if all releases were fixed in advance."""
     conversion_delta: Decimal | None = None
     """The delta that is added to turn a rho into an epsilon. None for other budgets."""
     windows: tuple[Window, ...]

@@ -31,3 +31,13 @@ def test_a_free_release_changes_nothing_where_no_secret_is_at_stake(dp):
     assert epsilon(dp, noise, events.Repeated(free, 0)) == epsilon(dp, noise)
     adding = {"adjacency": "add_or_remove_one"}
     assert epsilon(dp, noise, free, **adding) == epsilon(dp, noise, **adding)
+
+
+def test_samples_of_fixed_size_that_may_show_who_was_taken_are_refused(dp):
+    whole = events.SampledWithoutReplacement(events.Gaussian(1), population_size=9, sample_size=9)
+    with pytest.raises(errors.Unsupported):
+        epsilon(dp, whole)
+    response = events.RandomizedResponse(noise_parameter=0.1, num_buckets=2)
+    survey = events.SampledWithoutReplacement(response, population_size=1000, sample_size=10)
+    with pytest.raises(errors.Unsupported):
+        epsilon(dp, survey, rate=1)

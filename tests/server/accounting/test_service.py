@@ -3,9 +3,10 @@ import math
 import random
 
 import grpc
+import numpy as np
 import pytest
 
-from epsilond import AsyncClient, errors, events
+from epsilond import AsyncClient, DiscreteGaussian, errors, events
 from epsilond.v1 import accounting_pb2 as messages
 from epsilond.v1.accounting_pb2_grpc import AccountingServiceStub
 from tests.support import privacy_curves as exact
@@ -53,6 +54,33 @@ def test_replace_one_means_the_same_in_every_accountant(dp, accountant, replaced
     how = {"delta": 1e-3, "accountant": accountant}
     found = dp.accounting.epsilon(replaced, adjacency="replace_one", **how).epsilon
     assert found == pytest.approx(dp.accounting.epsilon(doubled, **how).epsilon, rel=1e-9)
+
+
+def test_the_event_of_a_discrete_gaussian_holds_under_replace_one(dp):
+    event = dp.noise.describe(
+        DiscreteGaussian(rho=0.005, l0_sensitivity=1, linf_sensitivity=1)
+    ).event
+    epsilon = dp.accounting.epsilon(event, delta=1e-6, adjacency="replace_one").epsilon
+    masses = np.exp(-(np.arange(-400, 401) ** 2) / 200)
+    masses /= masses.sum()
+    true_delta = np.maximum(masses[2:] - math.exp(epsilon) * masses[:-2], 0).sum()
+    assert 1e-8 < true_delta <= 1e-6
+
+
+def test_chances_that_add_up_to_just_under_one_hide_no_loss(dp):
+    bare = events.MixtureOfGaussians(
+        standard_deviation=0, sensitivities=[1], probabilities=[1 - 9e-13]
+    )
+    for accountant in ("tight", "rdp", "pld"):
+        assert dp.accounting.epsilon(bare, delta=1 - 5e-13, accountant=accountant).unbounded
+
+
+def test_a_chance_too_small_for_a_double_still_counts(dp):
+    # Both examples share a batch with a chance of 1e-312, and then the loss is near 19,250.
+    run = events.dp_sgd(
+        noise_multiplier=0.01, sampling_probability=1e-162, steps=10**12, group_size=2
+    )
+    assert dp.accounting.delta(run, epsilon=12_000).delta >= 1e-312
 
 
 def test_tight_and_pld_agree_on_poisson_sampling_under_replace_one(dp):
