@@ -8,6 +8,7 @@ from epsilond import errors, events
 from epsilond.v1 import accounting_pb2 as messages
 from epsilond.v1.accounting_pb2_grpc import AccountingServiceStub
 from epsilond.values.calibration import CalibrationRequest
+from epsilond_backends.accountants.interface import Accountant, Bound
 from epsilond_backends.accountants.tight import TightAccountant
 from epsilond_server.use_cases.accounting.calibration import calibrate
 from epsilond_server.use_cases.accounting.panel import Panel
@@ -180,3 +181,45 @@ def test_a_search_that_a_refusal_ends_says_so(dp):
     assert found.at_limit
     assert found.epsilon < 1
     assert not dp.accounting.calibrate_steps(epsilon=0.03, delta=1e-6, **run).at_limit
+
+
+class Fading(Accountant):
+    """Gives a wide bracket at first, and `later` when it is asked the same again."""
+
+    def __init__(self, later):
+        self._asked, self._later = set(), later
+
+    def supports(self, event, adjacency):
+        return True
+
+    def epsilon(self, question, delta):
+        if question.event in self._asked:
+            return self._later()
+        self._asked.add(question.event)
+        upper = 1 / question.event.event.event.noise_multiplier
+        return Bound(upper=upper, lower=upper / 2)
+
+    def delta(self, question, epsilon):
+        raise NotImplementedError
+
+
+def calibrate_with(later):
+    request = CalibrationRequest(
+        solve_for="noise_multiplier", epsilon=2, delta=DELTA, sampling_probability=0.01, steps=10
+    )
+    return calibrate(Panel({"fading": Fading(later)}, {}, 1), request, 10)
+
+
+def out_of_time():
+    raise errors.LimitExceeded("out of time")
+
+
+@pytest.mark.parametrize("later", [lambda: Bound(upper=3), out_of_time])
+def test_a_proven_bound_stands_when_the_last_look_runs_short_of_time(later):
+    found = calibrate_with(later)
+    assert (found.noise_multiplier, found.epsilon) == (0.5, 2)
+
+
+def test_a_run_that_a_lower_bound_puts_over_the_target_is_not_returned():
+    with pytest.raises(errors.Internal, match="contradict"):
+        calibrate_with(lambda: Bound(upper=3, lower=2.5))

@@ -5,6 +5,7 @@ Only a run that the accountant has priced within the target is ever returned.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from epsilond.errors import Internal, InvalidArgument, LimitExceeded
@@ -99,8 +100,12 @@ class _Target:
         cost = self._costs[run]
         assert isinstance(cost, EpsilonResult)
         if cost.lower_bound and not is_tight(cost.lower_bound, cost.epsilon):
-            # The search settled for a wide bracket. Report what a forward call would.
-            cost = price_run(self._panel, run, self.delta).result
+            # The search settled for a wide bracket. Report what a forward call would, unless that
+            # is only looser because time runs short.
+            with suppress(LimitExceeded):
+                again = price_run(self._panel, run, self.delta).result
+                if again.epsilon <= self.epsilon or (again.lower_bound or 0.0) > cost.epsilon:
+                    cost = again
         if not cost.epsilon <= self.epsilon:
             raise Internal("the accountants contradict each other about the calibrated run")
         return Calibration(
