@@ -54,6 +54,13 @@ def test_a_mistake_is_explained(cli, arguments, status, message):
     assert message in result.stderr
 
 
+def test_rho_spent_is_shown_as_an_epsilon_with_its_condition(cli, dp, monthly):
+    lines = cli("budget", "show", monthly).stdout.splitlines()
+    (line,) = (line for line in lines if line.startswith("Spent, as epsilon"))
+    assert str(dp.budgets.get(monthly).spent_as_epsilon) in line
+    assert line.endswith("fixed in advance")
+
+
 def test_history_gives_every_charge(cli, monthly):
     first, _, last = cli("budget", "history", monthly).stdout.splitlines()
     assert first.endswith("add_ints  rho 0.02, delta 0  in feb, jan  by anonymous  as one")

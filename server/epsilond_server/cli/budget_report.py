@@ -21,6 +21,7 @@ _ASSUMPTIONS = (
     "The ledger has not been edited, or restored from an older copy.",
 )
 _WINDOW_ASSUMPTION = "Each record belongs to one window, and each release named all that it read."
+_IF_FIXED = "if the releases, and when to stop, were fixed in advance"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ def print_budget(budget: Budget) -> None:
         "Allowance": f"{budget.allowance}{each}",
         "Guarantee": in_rho and f"{budget.guarantee}{each}",
         "Spent": f"{budget.spent}{' over all windows' if budget.per_window else ''}",
-        "Spent, as epsilon": in_rho and budget.spent_as_epsilon,
+        "Spent, as epsilon": in_rho and f"{budget.spent_as_epsilon}, {_IF_FIXED}",
         "Remaining": budget.remaining,
         "Charges": f"{budget.charge_count:,}",
         "Created": f"{budget.created_at:%Y-%m-%d %H:%M:%S} UTC",
@@ -144,7 +145,7 @@ def _guarantee(budget: Budget) -> Iterator[str]:
         )
     whom = "For a unit that appears in every window, the" if budget.per_window else "The"
     yield f"{whom} charges so far come to {_pair(budget.spent_as_epsilon)}."
-    yield "That total is a guarantee too if the releases, and when to stop, were fixed in advance."
+    yield f"That total is a guarantee too {_IF_FIXED}."
 
 
 def _pair(amount: Amount) -> str:
