@@ -29,6 +29,15 @@ def _is_open(port):
         return connection.connect_ex((POD_ADDRESS, port)) == 0
 
 
+def _kill(sandbox):
+    """Kills the container itself, which would outlive its sandbox if it runs as another user."""
+    if sandbox.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for process in psutil.Process(sandbox.pid).children():
+                process.kill()
+        sandbox.wait()
+
+
 def _root():
     """bubblewrap's options for the root."""
     image = os.environ.get("IMAGE_ROOT")
@@ -83,10 +92,7 @@ class Pod(ExitStack):
         return self._sandbox.wait(self.spec.get("terminationGracePeriodSeconds", 30))
 
     def kill(self):
-        if self._sandbox.poll() is None:
-            with suppress(ValueError, psutil.NoSuchProcess):
-                self.server.kill()
-            self._sandbox.wait()
+        _kill(self._sandbox)
 
     def log(self):
         return (self._folder / "log").read_text()
@@ -109,7 +115,7 @@ class Pod(ExitStack):
         command = self._command(self._containers[name])
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         sandbox = self.enter_context(subprocess.Popen(command, **output))
-        self.callback(sandbox.kill)
+        self.callback(_kill, sandbox)
         line = sandbox.stdout.readline()
         return line + sandbox.stdout.read() if line.startswith("Traceback") else line
 
