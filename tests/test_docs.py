@@ -29,7 +29,10 @@ def examples(page):
             yield from (("sh", line) for line in COMMAND.findall(text.replace("\\\n", " ")))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
+SLOW_PAGES = [pytest.param(p, marks=pytest.mark.system) for p in PAGES[1:] if any(examples(p))]
+
+
+@pytest.mark.parametrize("page", [PAGES[0], *SLOW_PAGES], ids=lambda p: p.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
