@@ -17,12 +17,22 @@ import psycopg
 from tests.support import needs
 
 PASSWORD = "throw-away-password"
+_ACCOUNT = "postgres"
 
 
 def _programs():
     """Debian keeps the server's programs off PATH."""
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     return (found[-1] if found else Path(needs.program("initdb")).resolve()).parent
+
+
+def _as_account(account):
+    """A prefix that runs a command under `account`.
+
+    Popen's own `user=` turns its vfork into a fork. That runs gRPC's fork handlers, which often
+    crash the child while other threads are making calls.
+    """
+    return [needs.program("setpriv"), f"--reuid={account}", f"--regid={account}", "--clear-groups"]
 
 
 class Postgres:
@@ -34,18 +44,18 @@ class Postgres:
     def __init__(self, *, fsync=False):
         self._fsync = fsync
         self._programs = _programs()
+        # PostgreSQL refuses to run as root.
+        self._prefix = _as_account(_ACCOUNT) if os.geteuid() == 0 else []
         self._folder = Path(tempfile.mkdtemp(prefix="epsilond-postgres-"))
         self._numbers = itertools.count()
         self._process = None
-        # PostgreSQL refuses to run as root.
-        self._account = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
 
     def __enter__(self):
         (self._folder / "password").write_text(PASSWORD)
-        if self._account:
-            shutil.chown(self._folder, **self._account)
+        if self._prefix:
+            shutil.chown(self._folder, _ACCOUNT, _ACCOUNT)
         options = "-D data -U epsilond --pwfile password -A password -E UTF8 --no-locale --no-sync"
         try:
             initdb = self._run("initdb", *options.split())
@@ -88,7 +98,7 @@ class Postgres:
         while True:
             with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
                 return
-            assert self._process.poll() is None, self.log()
+            assert self._process.poll() is None, f"exit {self._process.returncode}\n{self.log()}"
             assert time.monotonic() < deadline, self.log()
             time.sleep(0.05)
 
@@ -131,7 +141,5 @@ class Postgres:
 
     def _run(self, name, *arguments):
         with (self._folder / "log").open("a") as log:
-            command = [self.program(name), *arguments]
-            return subprocess.Popen(
-                command, cwd=self._folder, stdout=log, stderr=log, **self._account
-            )
+            command = [*self._prefix, self.program(name), *arguments]
+            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
