@@ -92,6 +92,7 @@ def test_a_request_is_answered_at_the_limit_and_refused_past_it(dp, name):
         call(dp, most + 1)
 
 
+@pytest.mark.system
 def test_a_message_is_read_at_the_limit_and_refused_past_it(server):
     def histogram(size):
         request = noise_pb2.ReleaseHistogramRequest(

@@ -189,10 +189,12 @@ def closeness_vote(dp, case, variance_ratio=1.0):
     )
 
 
+@pytest.mark.system
 def test_closeness_votes(dp):
     for case in reference_cases("closeness", mechanism="laplace"):
         assert closeness_vote(dp, case), case
 
 
+@pytest.mark.system
 def test_closeness_votes_reject_another_variance(dp):
     assert not closeness_vote(dp, reference_cases("closeness", mechanism="laplace")[0], 1.2)

@@ -15,6 +15,7 @@ from tests.support.needs import ROOT
 from tests.support.postgres import Postgres
 
 BUILT_IN = [backend.name for backend in Registry().listing() if backend.kind != "ledger"]
+SLOW = {"discrete_gaussian", "gaussian", "pld"}
 
 
 def run_all(checks):
@@ -23,7 +24,9 @@ def run_all(checks):
         check.run()
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.system] * (n in SLOW)) for n in BUILT_IN]
+)
 def test_every_built_in_mechanism_and_accountant_passes(name):
     run_all(checks_for(name))
 
@@ -48,6 +51,7 @@ def test_the_example_plugin_passes(monkeypatch):
     run_all(checks_for(BoundedLaplaceBackend))
 
 
+@pytest.mark.system
 def test_the_guide_leads_from_an_empty_folder_to_a_passing_plugin(tmp_path):
     guide = (ROOT / "docs/plugins.md").read_text()
     for name, text in re.findall(

@@ -101,6 +101,7 @@ def test_it_overlaps_prv_accountants_bracket(seed):
 @pytest.mark.parametrize(
     ("accountant", "seeds"), [("rdp", range(100, 130)), ("pld", range(100, 106))]
 )
+@pytest.mark.system
 def test_auto_is_never_much_above_another_accountant(dp, accountant, seeds):
     answered = 0
     for seed in seeds:

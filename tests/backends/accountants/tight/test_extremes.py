@@ -92,7 +92,9 @@ def test_an_event_with_no_known_worst_pair_is_left_to_others(event, adjacency):
     assert not TIGHT.supports(event, Adjacency(adjacency))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.system] * (n >= 10)) for n in range(60)]
+)
 def test_random_extremes_get_ordered_bounds_that_grow_with_composition(seed):
     draws = random.Random(seed)
 
