@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from epsilond.v1 import spend_pb2 as epsilond_dot_v1_dot_spend__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x65psilond/v1/aggregation.proto\x12\x0b\x65psilond.v1\x1a\x17\x65psilond/v1/spend.proto\"\x9e\x01\n\x10\x41ggregateRequest\x12,\n\x05query\x18\x01 \x01(\x0b\x32\x1d.epsilond.v1.AggregationQuery\x12!\n\x05spend\x18\x02 \x01(\x0b\x32\x12.epsilond.v1.Spend\x12\x1f\n\x04rows\x18\x03 \x01(\x0b\x32\x11.epsilond.v1.Rows\x12\x10\n\x03\x65nd\x18\x04 \x01(\x08H\x00\x88\x01\x01\x42\x06\n\x04_end\"\x82\x05\n\x10\x41ggregationQuery\x12\x0f\n\x07metrics\x18\x01 \x03(\t\x12\x14\n\x07\x65psilon\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03rho\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12 \n\x13max_groups_per_user\x18\x05 \x01(\x03H\x03\x88\x01\x01\x12\x1f\n\x12max_rows_per_group\x18\x06 \x01(\x03H\x04\x88\x01\x01\x12#\n\x06\x62ounds\x18\x07 \x01(\x0b\x32\x13.epsilond.v1.Bounds\x12(\n\x0bpublic_keys\x18\x08 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12\x16\n\tmin_users\x18\t \x01(\x03H\x05\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\n \x01(\x01H\x06\x88\x01\x01\x12\x16\n\tmechanism\x18\x0b \x01(\tH\x07\x88\x01\x01\x12;\n\x07options\x18\x0c \x03(\x0b\x32*.epsilond.v1.AggregationQuery.OptionsEntry\x12;\n\x07weights\x18\r \x03(\x0b\x32*.epsilond.v1.AggregationQuery.WeightsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08_epsilonB\x08\n\x06_deltaB\x06\n\x04_rhoB\x16\n\x14_max_groups_per_userB\x15\n\x13_max_rows_per_groupB\x0c\n\n_min_usersB\x08\n\x06_alphaB\x0c\n\n_mechanism\"D\n\x06\x42ounds\x12\x12\n\x05lower\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05upper\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06_lowerB\x08\n\x06_upper\"<\n\x06Labels\x12\r\n\x05texts\x18\x01 \x03(\t\x12\x10\n\x08integers\x18\x02 \x03(\x10\x12\x11\n\tpositions\x18\x03 \x03(\x0f\"c\n\x04Rows\x12(\n\x0bprivacy_ids\x18\x01 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12!\n\x04keys\x18\x02 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12\x0e\n\x06values\x18\x03 \x03(\x01\"\xb3\x01\n\x11\x41ggregateResponse\x12!\n\x04keys\x18\x01 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12*\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x19.epsilond.v1.MetricColumn\x12*\n\x04plan\x18\x03 \x01(\x0b\x32\x1c.epsilond.v1.AggregationPlan\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x10\n\x08replayed\x18\x05 \x01(\x08\"L\n\x0cMetricColumn\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\r\n\x05lower\x18\x03 \x03(\x01\x12\r\n\x05upper\x18\x04 \x03(\x01\"\xb2\x02\n\x0f\x41ggregationPlan\x12\x14\n\x07\x65psilon\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x64\x65lta\x18\x02 \x01(\x01\x12\x10\n\x03rho\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12+\n\x05parts\x18\x04 \x03(\x0b\x32\x1c.epsilond.v1.AggregationPart\x12\'\n\x05noise\x18\x05 \x03(\x0b\x32\x18.epsilond.v1.MetricNoise\x12\x16\n\tthreshold\x18\x06 \x01(\x03H\x02\x88\x01\x01\x12\x1b\n\x0ereliable_users\x18\x07 \x01(\x03H\x03\x88\x01\x01\x12\x18\n\x0bgranularity\x18\x08 \x01(\x01H\x04\x88\x01\x01\x42\n\n\x08_epsilonB\x06\n\x04_rhoB\x0c\n\n_thresholdB\x11\n\x0f_reliable_usersB\x0e\n\x0c_granularity\"\x8c\x01\n\x0f\x41ggregationPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tmechanism\x18\x02 \x01(\t\x12\x14\n\x07\x65psilon\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03rho\x18\x05 \x01(\x01H\x02\x88\x01\x01\x42\n\n\x08_epsilonB\x08\n\x06_deltaB\x06\n\x04_rho\"v\n\x0bMetricNoise\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0e\n\x06margin\x18\x02 \x01(\x01\x12\x0f\n\x07per_row\x18\x03 \x01(\x08\x12\x1f\n\x12standard_deviation\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x15\n\x13_standard_deviation\"I\n\x19PreviewAggregationRequest\x12,\n\x05query\x18\x01 \x01(\x0b\x32\x1d.epsilond.v1.AggregationQuery\"H\n\x1aPreviewAggregationResponse\x12*\n\x04plan\x18\x01 \x01(\x0b\x32\x1c.epsilond.v1.AggregationPlan2\xc9\x01\n\x12\x41ggregationService\x12L\n\tAggregate\x12\x1d.epsilond.v1.AggregateRequest\x1a\x1e.epsilond.v1.AggregateResponse(\x01\x12\x65\n\x12PreviewAggregation\x12&.epsilond.v1.PreviewAggregationRequest\x1a\'.epsilond.v1.PreviewAggregationResponseBF\n\x0b\x65psilond.v1B\x10\x41ggregationProtoP\x01Z#epsilond/gen/epsilond/v1;epsilondv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x65psilond/v1/aggregation.proto\x12\x0b\x65psilond.v1\x1a\x17\x65psilond/v1/spend.proto\"\xce\x01\n\x10\x41ggregateRequest\x12,\n\x05query\x18\x01 \x01(\x0b\x32\x1d.epsilond.v1.AggregationQuery\x12!\n\x05spend\x18\x02 \x01(\x0b\x32\x12.epsilond.v1.Spend\x12\x1f\n\x04rows\x18\x03 \x01(\x0b\x32\x11.epsilond.v1.Rows\x12\x10\n\x03\x65nd\x18\x04 \x01(\x08H\x00\x88\x01\x01\x12.\n\x0c\x63olumn_names\x18\x05 \x01(\x0b\x32\x18.epsilond.v1.ColumnNamesB\x06\n\x04_end\"e\n\x0b\x43olumnNames\x12\x18\n\x0bprivacy_ids\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x13\n\x06values\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x0e\n\x0c_privacy_idsB\t\n\x07_values\"\x82\x05\n\x10\x41ggregationQuery\x12\x0f\n\x07metrics\x18\x01 \x03(\t\x12\x14\n\x07\x65psilon\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03rho\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12 \n\x13max_groups_per_user\x18\x05 \x01(\x03H\x03\x88\x01\x01\x12\x1f\n\x12max_rows_per_group\x18\x06 \x01(\x03H\x04\x88\x01\x01\x12#\n\x06\x62ounds\x18\x07 \x01(\x0b\x32\x13.epsilond.v1.Bounds\x12(\n\x0bpublic_keys\x18\x08 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12\x16\n\tmin_users\x18\t \x01(\x03H\x05\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\n \x01(\x01H\x06\x88\x01\x01\x12\x16\n\tmechanism\x18\x0b \x01(\tH\x07\x88\x01\x01\x12;\n\x07options\x18\x0c \x03(\x0b\x32*.epsilond.v1.AggregationQuery.OptionsEntry\x12;\n\x07weights\x18\r \x03(\x0b\x32*.epsilond.v1.AggregationQuery.WeightsEntry\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cWeightsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08_epsilonB\x08\n\x06_deltaB\x06\n\x04_rhoB\x16\n\x14_max_groups_per_userB\x15\n\x13_max_rows_per_groupB\x0c\n\n_min_usersB\x08\n\x06_alphaB\x0c\n\n_mechanism\"D\n\x06\x42ounds\x12\x12\n\x05lower\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05upper\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x08\n\x06_lowerB\x08\n\x06_upper\"<\n\x06Labels\x12\r\n\x05texts\x18\x01 \x03(\t\x12\x10\n\x08integers\x18\x02 \x03(\x10\x12\x11\n\tpositions\x18\x03 \x03(\x0f\"c\n\x04Rows\x12(\n\x0bprivacy_ids\x18\x01 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12!\n\x04keys\x18\x02 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12\x0e\n\x06values\x18\x03 \x03(\x01\"\xe3\x01\n\x11\x41ggregateResponse\x12!\n\x04keys\x18\x01 \x01(\x0b\x32\x13.epsilond.v1.Labels\x12*\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x19.epsilond.v1.MetricColumn\x12*\n\x04plan\x18\x03 \x01(\x0b\x32\x1c.epsilond.v1.AggregationPlan\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x10\n\x08replayed\x18\x05 \x01(\x08\x12.\n\x0c\x63olumn_names\x18\x06 \x01(\x0b\x32\x18.epsilond.v1.ColumnNames\"L\n\x0cMetricColumn\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\r\n\x05lower\x18\x03 \x03(\x01\x12\r\n\x05upper\x18\x04 \x03(\x01\"\xb2\x02\n\x0f\x41ggregationPlan\x12\x14\n\x07\x65psilon\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x64\x65lta\x18\x02 \x01(\x01\x12\x10\n\x03rho\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12+\n\x05parts\x18\x04 \x03(\x0b\x32\x1c.epsilond.v1.AggregationPart\x12\'\n\x05noise\x18\x05 \x03(\x0b\x32\x18.epsilond.v1.MetricNoise\x12\x16\n\tthreshold\x18\x06 \x01(\x03H\x02\x88\x01\x01\x12\x1b\n\x0ereliable_users\x18\x07 \x01(\x03H\x03\x88\x01\x01\x12\x18\n\x0bgranularity\x18\x08 \x01(\x01H\x04\x88\x01\x01\x42\n\n\x08_epsilonB\x06\n\x04_rhoB\x0c\n\n_thresholdB\x11\n\x0f_reliable_usersB\x0e\n\x0c_granularity\"\x8c\x01\n\x0f\x41ggregationPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tmechanism\x18\x02 \x01(\t\x12\x14\n\x07\x65psilon\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x10\n\x03rho\x18\x05 \x01(\x01H\x02\x88\x01\x01\x42\n\n\x08_epsilonB\x08\n\x06_deltaB\x06\n\x04_rho\"v\n\x0bMetricNoise\x12\x0e\n\x06metric\x18\x01 \x01(\t\x12\x0e\n\x06margin\x18\x02 \x01(\x01\x12\x0f\n\x07per_row\x18\x03 \x01(\x08\x12\x1f\n\x12standard_deviation\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x15\n\x13_standard_deviation\"I\n\x19PreviewAggregationRequest\x12,\n\x05query\x18\x01 \x01(\x0b\x32\x1d.epsilond.v1.AggregationQuery\"H\n\x1aPreviewAggregationResponse\x12*\n\x04plan\x18\x01 \x01(\x0b\x32\x1c.epsilond.v1.AggregationPlan2\xc9\x01\n\x12\x41ggregationService\x12L\n\tAggregate\x12\x1d.epsilond.v1.AggregateRequest\x1a\x1e.epsilond.v1.AggregateResponse(\x01\x12\x65\n\x12PreviewAggregation\x12&.epsilond.v1.PreviewAggregationRequest\x1a\'.epsilond.v1.PreviewAggregationResponseBF\n\x0b\x65psilond.v1B\x10\x41ggregationProtoP\x01Z#epsilond/gen/epsilond/v1;epsilondv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,33 +28,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AGGREGATIONQUERY_WEIGHTSENTRY']._loaded_options = None
   _globals['_AGGREGATIONQUERY_WEIGHTSENTRY']._serialized_options = b'8\001'
   _globals['_AGGREGATEREQUEST']._serialized_start=72
-  _globals['_AGGREGATEREQUEST']._serialized_end=230
-  _globals['_AGGREGATIONQUERY']._serialized_start=233
-  _globals['_AGGREGATIONQUERY']._serialized_end=875
-  _globals['_AGGREGATIONQUERY_OPTIONSENTRY']._serialized_start=666
-  _globals['_AGGREGATIONQUERY_OPTIONSENTRY']._serialized_end=712
-  _globals['_AGGREGATIONQUERY_WEIGHTSENTRY']._serialized_start=714
-  _globals['_AGGREGATIONQUERY_WEIGHTSENTRY']._serialized_end=760
-  _globals['_BOUNDS']._serialized_start=877
-  _globals['_BOUNDS']._serialized_end=945
-  _globals['_LABELS']._serialized_start=947
-  _globals['_LABELS']._serialized_end=1007
-  _globals['_ROWS']._serialized_start=1009
-  _globals['_ROWS']._serialized_end=1108
-  _globals['_AGGREGATERESPONSE']._serialized_start=1111
-  _globals['_AGGREGATERESPONSE']._serialized_end=1290
-  _globals['_METRICCOLUMN']._serialized_start=1292
-  _globals['_METRICCOLUMN']._serialized_end=1368
-  _globals['_AGGREGATIONPLAN']._serialized_start=1371
-  _globals['_AGGREGATIONPLAN']._serialized_end=1677
-  _globals['_AGGREGATIONPART']._serialized_start=1680
-  _globals['_AGGREGATIONPART']._serialized_end=1820
-  _globals['_METRICNOISE']._serialized_start=1822
-  _globals['_METRICNOISE']._serialized_end=1940
-  _globals['_PREVIEWAGGREGATIONREQUEST']._serialized_start=1942
-  _globals['_PREVIEWAGGREGATIONREQUEST']._serialized_end=2015
-  _globals['_PREVIEWAGGREGATIONRESPONSE']._serialized_start=2017
-  _globals['_PREVIEWAGGREGATIONRESPONSE']._serialized_end=2089
-  _globals['_AGGREGATIONSERVICE']._serialized_start=2092
-  _globals['_AGGREGATIONSERVICE']._serialized_end=2293
+  _globals['_AGGREGATEREQUEST']._serialized_end=278
+  _globals['_COLUMNNAMES']._serialized_start=280
+  _globals['_COLUMNNAMES']._serialized_end=381
+  _globals['_AGGREGATIONQUERY']._serialized_start=384
+  _globals['_AGGREGATIONQUERY']._serialized_end=1026
+  _globals['_AGGREGATIONQUERY_OPTIONSENTRY']._serialized_start=817
+  _globals['_AGGREGATIONQUERY_OPTIONSENTRY']._serialized_end=863
+  _globals['_AGGREGATIONQUERY_WEIGHTSENTRY']._serialized_start=865
+  _globals['_AGGREGATIONQUERY_WEIGHTSENTRY']._serialized_end=911
+  _globals['_BOUNDS']._serialized_start=1028
+  _globals['_BOUNDS']._serialized_end=1096
+  _globals['_LABELS']._serialized_start=1098
+  _globals['_LABELS']._serialized_end=1158
+  _globals['_ROWS']._serialized_start=1160
+  _globals['_ROWS']._serialized_end=1259
+  _globals['_AGGREGATERESPONSE']._serialized_start=1262
+  _globals['_AGGREGATERESPONSE']._serialized_end=1489
+  _globals['_METRICCOLUMN']._serialized_start=1491
+  _globals['_METRICCOLUMN']._serialized_end=1567
+  _globals['_AGGREGATIONPLAN']._serialized_start=1570
+  _globals['_AGGREGATIONPLAN']._serialized_end=1876
+  _globals['_AGGREGATIONPART']._serialized_start=1879
+  _globals['_AGGREGATIONPART']._serialized_end=2019
+  _globals['_METRICNOISE']._serialized_start=2021
+  _globals['_METRICNOISE']._serialized_end=2139
+  _globals['_PREVIEWAGGREGATIONREQUEST']._serialized_start=2141
+  _globals['_PREVIEWAGGREGATIONREQUEST']._serialized_end=2214
+  _globals['_PREVIEWAGGREGATIONRESPONSE']._serialized_start=2216
+  _globals['_PREVIEWAGGREGATIONRESPONSE']._serialized_end=2288
+  _globals['_AGGREGATIONSERVICE']._serialized_start=2291
+  _globals['_AGGREGATIONSERVICE']._serialized_end=2492
 # @@protoc_insertion_point(module_scope)

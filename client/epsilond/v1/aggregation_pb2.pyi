@@ -23,6 +23,7 @@ class AggregateRequest(google.protobuf.message.Message):
     SPEND_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
+    COLUMN_NAMES_FIELD_NUMBER: builtins.int
     end: builtins.bool
     """True in the last message, and in no other. It says that every row has been sent."""
     @property
@@ -37,6 +38,10 @@ class AggregateRequest(google.protobuf.message.Message):
     def rows(self) -> global___Rows:
         """Some of the private rows, in any order. About a megabyte a message is quickest."""
 
+    @property
+    def column_names(self) -> global___ColumnNames:
+        """What the columns are called, if they have names. In the first message only."""
+
     def __init__(
         self,
         *,
@@ -44,12 +49,48 @@ class AggregateRequest(google.protobuf.message.Message):
         spend: epsilond.v1.spend_pb2.Spend | None = ...,
         rows: global___Rows | None = ...,
         end: builtins.bool | None = ...,
+        column_names: global___ColumnNames | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_end", b"_end", "end", b"end", "query", b"query", "rows", b"rows", "spend", b"spend"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_end", b"_end", "end", b"end", "query", b"query", "rows", b"rows", "spend", b"spend"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_end", b"_end", "column_names", b"column_names", "end", b"end", "query", b"query", "rows", b"rows", "spend", b"spend"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_end", b"_end", "column_names", b"column_names", "end", b"end", "query", b"query", "rows", b"rows", "spend", b"spend"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_end", b"_end"]) -> typing.Literal["end"] | None: ...
 
 global___AggregateRequest = AggregateRequest
+
+@typing.final
+class ColumnNames(google.protobuf.message.Message):
+    """The public names of the columns that a table was made from. A retry is refused if it gives another
+    name for a column than the stored table does. A name that either leaves out is not compared.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PRIVACY_IDS_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    VALUES_FIELD_NUMBER: builtins.int
+    privacy_ids: builtins.str
+    """The column of privacy ids."""
+    values: builtins.str
+    """The column of values."""
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The columns that make up the key, in order."""
+
+    def __init__(
+        self,
+        *,
+        privacy_ids: builtins.str | None = ...,
+        keys: collections.abc.Iterable[builtins.str] | None = ...,
+        values: builtins.str | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_privacy_ids", b"_privacy_ids", "_values", b"_values", "privacy_ids", b"privacy_ids", "values", b"values"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_privacy_ids", b"_privacy_ids", "_values", b"_values", "keys", b"keys", "privacy_ids", b"privacy_ids", "values", b"values"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_privacy_ids", b"_privacy_ids"]) -> typing.Literal["privacy_ids"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_values", b"_values"]) -> typing.Literal["values"] | None: ...
+
+global___ColumnNames = ColumnNames
 
 @typing.final
 class AggregationQuery(google.protobuf.message.Message):
@@ -290,6 +331,7 @@ class AggregateResponse(google.protobuf.message.Message):
     PLAN_FIELD_NUMBER: builtins.int
     TRUNCATED_FIELD_NUMBER: builtins.int
     REPLAYED_FIELD_NUMBER: builtins.int
+    COLUMN_NAMES_FIELD_NUMBER: builtins.int
     truncated: builtins.bool
     """Whether more groups passed than an answer can hold. Those with the most `users`, after noise,
     were kept.
@@ -308,6 +350,10 @@ class AggregateResponse(google.protobuf.message.Message):
     def plan(self) -> global___AggregationPlan:
         """How the privacy was split, and the noise that followed."""
 
+    @property
+    def column_names(self) -> global___ColumnNames:
+        """The names that were sent with the rows that this table was made from, if any were."""
+
     def __init__(
         self,
         *,
@@ -316,9 +362,10 @@ class AggregateResponse(google.protobuf.message.Message):
         plan: global___AggregationPlan | None = ...,
         truncated: builtins.bool = ...,
         replayed: builtins.bool = ...,
+        column_names: global___ColumnNames | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["keys", b"keys", "plan", b"plan"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "keys", b"keys", "plan", b"plan", "replayed", b"replayed", "truncated", b"truncated"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["column_names", b"column_names", "keys", b"keys", "plan", b"plan"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["column_names", b"column_names", "columns", b"columns", "keys", b"keys", "plan", b"plan", "replayed", b"replayed", "truncated", b"truncated"]) -> None: ...
 
 global___AggregateResponse = AggregateResponse
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -19,6 +19,7 @@ from epsilond.values.spend import Spend
 COUNTS = ("users", "count")
 MOMENTS = ("sum", "mean", "variance")
 MAX_METRICS = 32
+MAX_KEY_COLUMNS = 1_000
 
 _PERCENTILE = re.compile(r"p(100|[0-9]{1,2}(\.[0-9]{1,3})?)")
 # Within these, a variance is finite and the grid's step is a normal double.
@@ -153,12 +154,36 @@ class Rows:
         return len(self.privacy_ids)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ColumnNames:
+    """What a table's columns are called, as far as is known."""
+
+    privacy_ids: str | None = None
+    keys: Sequence[str] = ()
+    values: str | None = None
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self,
+            privacy_ids=checks.optional(checks.name),
+            keys=checks.each(checks.name, most=MAX_KEY_COLUMNS),
+            values=checks.optional(checks.name),
+        )
+
+
+def agree(these: ColumnNames | None, those: ColumnNames | None) -> bool:
+    """Whether no column has one name here and another there."""
+    pairs = zip(astuple(these or ColumnNames()), astuple(those or ColumnNames()), strict=True)
+    return all(this == that for this, that in pairs if this and that)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class UploadMessage:
     query: Query | None = None
     spend: Spend | None = None
     rows: Rows | None = None
     end: bool = False
+    column_names: ColumnNames | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from epsilond.values.aggregation import COUNTS
+from epsilond.values.aggregation import COUNTS, ColumnNames
 from epsilond.values.arrays import FloatArray
 from epsilond.values.labels import Label, Labels
 
@@ -93,6 +93,8 @@ class Table:
     truncated: bool = False
     """More groups passed than an answer can hold, and the largest were kept."""
     replayed: bool = False
+    column_names: ColumnNames | None = None
+    """The columns that a budgeted table was made from, if they had names."""
 
     @functools.cached_property
     def groups(self) -> dict[Label, dict[str, Estimate]]:

@@ -8,12 +8,12 @@ from epsilond.values import noise as values
 from epsilond_backends.mechanisms.interface import Noise
 from epsilond_server.settings.limits import Limits
 from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.fingerprints import public_text
 from epsilond_server.use_cases.mechanisms import Mechanisms, add_noise
 from epsilond_server.use_cases.releases import (
     AnswerCodec,
     Release,
     noise_cost,
-    public_text,
     threshold_cost,
 )
 from epsilond_server.use_cases.spending import Spending

@@ -1,17 +1,13 @@
 """What a releasing use case hands over to be charged."""
 
-import dataclasses
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
-from epsilond.events import Event
 from epsilond.values.budgets import ChargePart
 from epsilond.values.mechanisms import Mechanism
 from epsilond_backends.mechanisms.interface import Noise
-from epsilond_server.use_cases.budgets.arithmetic import tidy
 
 T = TypeVar("T")
 
@@ -33,30 +29,12 @@ class Release(Generic[T]):
 
     operation: str
     parameters: Callable[[], str]
-    """The public parameters, from `public_text`. A retry must give the same text."""
+    """The public parameters, from `fingerprints`. A retry must give the same text."""
     cost: Cost
     draw: Callable[[], T]
     codec: AnswerCodec[T]
-
-
-def public_text(**parameters: object) -> str:
-    """Canonical JSON. Unset fields are left out, so that a new field keeps old ids replayable."""
-    return _CANONICAL.encode(_given(parameters))
-
-
-def _given(fields: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in fields.items() if value is not None and value != {}}
-
-
-def _as_json(value: Any) -> object:
-    if isinstance(value, Decimal):
-        return str(tidy(value))  # One spelling for 1e-5 and 0.000010.
-    fields = _given({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
-    # Two kinds of event may have the same fields, as Gaussian and Laplace do.
-    return {type(value).__name__: fields} if isinstance(value, Event) else fields
-
-
-_CANONICAL = json.JSONEncoder(default=_as_json, sort_keys=True)
+    is_answered_by: Callable[[T], bool] = lambda _: True
+    """Whether a stored answer to the same parameters also fits the rest of this request."""
 
 
 def noise_cost(mechanism: Mechanism, noise: Noise) -> ChargePart:

@@ -17,11 +17,11 @@ from epsilond_backends.selection.keys import key_rule
 from epsilond_backends.selection.thresholding import GaussianThresholding
 from epsilond_server.settings.limits import Limits
 from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.fingerprints import public_text
 from epsilond_server.use_cases.releases import (
     AnswerCodec,
     Cost,
     Release,
-    public_text,
     shortest_decimal,
 )
 from epsilond_server.use_cases.spending import Spending

@@ -1,8 +1,6 @@
 """Charges a release to its budget, and stores the answer in the same commit."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, TypeAlias
@@ -14,6 +12,7 @@ from epsilond_backends.ledgers.interface import Claim, Entry, Ledger, Standing, 
 from epsilond_server.settings.ledger import LedgerSettings
 from epsilond_server.use_cases.budgets import arithmetic, balances
 from epsilond_server.use_cases.context import Caller
+from epsilond_server.use_cases.fingerprints import fingerprint
 from epsilond_server.use_cases.releases import Release, T
 
 _MOST_PARAMETER_CHARACTERS = 2_000
@@ -109,7 +108,7 @@ class Spending:
             )
             return Entry(
                 charge=charge,
-                fingerprint=_fingerprint(release.operation, parameters, spend.windows),
+                fingerprint=fingerprint(release.operation, parameters, spend.windows),
                 tally=tally,
                 windows=windows,
                 answer=stored,
@@ -136,13 +135,15 @@ class Spending:
         if claim.caller != caller.name:
             raise refusal(errors.RequestIdReused, "was used by another caller")
         parameters = release.parameters()
-        if claim.fingerprint != _fingerprint(release.operation, parameters, spend.windows):
+        if claim.fingerprint != fingerprint(release.operation, parameters, spend.windows):
             raise refusal(errors.RequestIdReused, "was used with other public parameters")
         stored = self.ledger.answer(spend.budget, spend.request_id)
         if stored is None:
             reason = "was charged, and its answer has expired; a new release needs a new id"
             raise refusal(errors.AnswerExpired, reason)
         answer: Any = release.codec.decode(stored)
+        if not release.is_answered_by(answer):
+            raise refusal(errors.RequestIdReused, "was used with other columns")
         replayed: T = dataclasses.replace(answer, replayed=True)
         return replayed
 
@@ -150,11 +151,6 @@ class Spending:
 def _quote(standing: Standing, spend: Spend, release: Release[T]) -> _Quote:
     amount = arithmetic.price(release.cost, standing.terms.allowance)
     return amount, *balances.charged(standing, spend.windows, amount)
-
-
-def _fingerprint(operation: str, parameters: str, windows: Sequence[str]) -> str:
-    """Part of the ledger's format: a change would refuse the retries of stored answers."""
-    return hashlib.sha256(json.dumps([operation, parameters, windows]).encode()).hexdigest()
 
 
 def _shortened(text: str) -> str:

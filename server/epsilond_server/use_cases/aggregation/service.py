@@ -1,19 +1,20 @@
 """Reads an upload to its end mark, and releases its table."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from epsilond.errors import EpsilondError, InvalidArgument
-from epsilond.values.aggregation import PreviewRequest, Query, UploadMessage
+from epsilond.values.aggregation import PreviewRequest, Query, UploadMessage, agree
 from epsilond.values.tables import Preview, Table
 from epsilond_server.settings.limits import Limits
 from epsilond_server.use_cases.aggregation.design import Design
 from epsilond_server.use_cases.aggregation.totals import add_up
 from epsilond_server.use_cases.aggregation.upload import Upload
 from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.fingerprints import query_text
 from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.offloading import Offloading
-from epsilond_server.use_cases.releases import AnswerCodec, Release, public_text
+from epsilond_server.use_cases.releases import AnswerCodec, Release
 from epsilond_server.use_cases.spending import Spending
 
 _MOST_REMEMBERED = 64
@@ -41,10 +42,11 @@ class Aggregating:
         design = await computing(self._design)(query)
         release = Release(
             operation="aggregate",
-            parameters=lambda: _public_parameters(query),
+            parameters=lambda: query_text(query),
             cost=design.split.cost,
-            draw=lambda: design.draw(totals),
+            draw=lambda: replace(design.draw(totals), column_names=first.column_names),
             codec=self.codec,
+            is_answered_by=lambda table: agree(table.column_names, first.column_names),
         )
         # A refusal or a stored answer needs no rows.
         stored = await charging(self.spending.check)(first.spend, context.caller, release)
@@ -68,14 +70,14 @@ class Aggregating:
                 raise InvalidArgument(rule, field="end")
             if following is None:
                 return
-            for name in ("query", "spend"):
+            for name in ("query", "spend", "column_names"):
                 if getattr(following, name) is not None:
                     raise InvalidArgument("is for the first message only", field=name)
             message = following
 
     def _design(self, query: Query) -> Design:
         """Comparing the splits takes longer than a small table does, so designs are remembered."""
-        text = _public_parameters(query)
+        text = query_text(query)
         if (design := self._designs.get(text)) is not None:
             return design
         try:
@@ -88,10 +90,3 @@ class Aggregating:
                 self._designs.clear()
             self._designs[text] = design
         return design
-
-
-def _public_parameters(query: Query) -> str:
-    """Nothing here comes from the rows. The list of keys is named to sort last, as it is long."""
-    given = dict(vars(query))
-    keys = given.pop("public_keys")
-    return public_text(**given, with_public_keys=None if keys is None else keys.tolist())

@@ -13,6 +13,7 @@ from epsilond_server.use_cases.budgets import arithmetic
 from epsilond_server.use_cases.budgets.plans import cost_of_plan
 from epsilond_server.use_cases.budgets.service import Budgets
 from epsilond_server.use_cases.context import Context
+from epsilond_server.use_cases.fingerprints import public_text
 from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.offloading import Offloading
 from epsilond_server.use_cases.releases import AnswerCodec, Cost, Release
@@ -44,7 +45,7 @@ class Pricing:
         in_thread, spending = self.threads.using_ledger, self.budgets.spending
         free = Release(
             operation="charge_plan",
-            parameters=lambda: releases.public_text(plan=request.plan),
+            parameters=lambda: public_text(plan=request.plan),
             cost=(),
             draw=lambda: values.ChargedPlan(amount=arithmetic.price(cost, terms.allowance)),
             codec=self.plan_codec,
