@@ -181,7 +181,7 @@ def _oneof_form(hint: Any, oneof: OneofDescriptor) -> Form:
 def _field_form(hint: Any, field: FieldDescriptor) -> Form:
     name = field.name
     hint = functools.reduce(lambda left, right: left | right, _options(hint))
-    origin = typing.get_origin(hint) or hint
+    origin = _origin(hint)
     if origin is np.ndarray and field.message_type is None:
         return Form(
             lambda to, value: packed.write(to, field, value), lambda of, _: packed.read(of, field)
@@ -290,6 +290,13 @@ def _deferred(hint: Any, descriptor: Descriptor) -> Form:
         form().write(message, value)
 
     return Form(write, lambda message, scrutiny: form().read(message, scrutiny))
+
+
+def _origin(hint: Any) -> Any:
+    """The class behind a hint, without its arguments."""
+    origin = typing.get_origin(hint) or hint
+    # An alias made by the `type` statement, as NDArray is since NumPy 2.5, hides its class.
+    return _origin(origin.__value__) if hasattr(origin, "__value__") else origin
 
 
 def _options(hint: Any) -> list[Any]:
