@@ -12,15 +12,13 @@ from epsilond.values.dp_sgd import Schedule
 from epsilond_server.cli.connecting import Decorator, options
 
 
-class _Count(click.ParamType[int]):
+class _Count(click.types.IntParamType):
     """A whole number, which may be written as 1e6."""
-
-    name = "integer"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         number = click.FLOAT.convert(value, param, ctx)
         is_exact = number.is_integer() and abs(number) < 2**53
-        return click.INT.convert(int(number) if is_exact else value, param, ctx)
+        return super().convert(int(number) if is_exact else value, param, ctx)
 
 
 COUNT = _Count()
