@@ -15,15 +15,16 @@ RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends python3-pip
 COPY . /source
 ARG EXTRAS=server,tracing
-# Requirements to add, such as plugins.
+# Requirements to add, such as plugins. They move a locked version only where they need another.
 ARG PLUGINS=
 # The optional secrets are for a private index or a TLS proxy, and stay out of the image.
 RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
     --mount=type=secret,id=pip-ca,target=/run/pip-ca.pem \
     if [ -s /run/pip-ca.pem ]; then export PIP_CERT=/run/pip-ca.pem; fi \
     && python3 -m venv --without-pip /opt/epsilond \
-    && python3 -m pip --python /opt/epsilond/bin/python install --no-cache-dir --no-compile \
-        "/source[${EXTRAS}]" ${PLUGINS}
+    && install="python3 -m pip --python /opt/epsilond/bin/python install --no-cache-dir --no-compile" \
+    && $install --constraint /source/requirements.lock "/source[${EXTRAS}]" \
+    && if [ -n "${PLUGINS}" ]; then $install "/source[${EXTRAS}]" ${PLUGINS}; fi
 # Python cannot cache bytecode on a read-only root. Bytecode that is checked against file times
 # would go stale in a builder that resets them.
 RUN python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/epsilond/lib
