@@ -1,29 +1,26 @@
 """Ledgers that version 1 wrote must go on working. The dumps are never to be edited or remade."""
 
 import json
-from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from epsilond import Client, errors
-from tests.support import ledger_fixture
-from tests.support.ledgers import connect, laplace
+from tests.compatibility import ledger_requests
+from tests.support.ledger_fixture import as_replayed, restore, without_new_fields
+from tests.support.ledgers import DATABASES, laplace
+
+FOLDER = Path(__file__).parent / "version_1"
 
 
-def test_its_totals_stand_and_its_answers_replay(ledger_url, request):
-    database = ledger_url.partition(":")[0]
-    if database == "postgresql":
-        ledger_url = request.getfixturevalue("postgres").new_database()  # The dump names `public`.
-    folder = ledger_fixture.FOLDER / "version_1"
-    with closing(connect(ledger_url)) as connection:
-        run = connection.executescript if database == "sqlite" else connection.execute
-        run((folder / f"{database}.sql").read_text())
-    answers = json.loads((folder / f"{database}.json").read_text())
-    with Client.embedded(ledger=ledger_url) as dp:
-        assert ledger_fixture.release_all(dp) == {
-            request_id: answer | {"replayed": True} for request_id, answer in answers.items()
-        }
+@pytest.mark.parametrize("database", DATABASES)
+def test_its_totals_stand_and_its_answers_replay(database, request):
+    answers = json.loads((FOLDER / f"{database}.json").read_text())
+    with Client.embedded(ledger=restore(FOLDER / f"{database}.sql", request)) as dp:
+        for request_id, recorded in answers.items():
+            replayed = ledger_requests.answer(dp, request_id)
+            assert without_new_fields(replayed, recorded) == as_replayed(recorded)
         monthly, sales = dp.budgets.list()
         assert (str(sales.spent), sales.unit) == ("epsilon 0.9, delta 1e-7", "customer")
         assert (str(monthly.spent), monthly.charge_count) == ("rho 0.225, delta 0", 2)

@@ -1,0 +1,47 @@
+"""The public import paths: what the docs, the examples and the plugin interfaces use or return.
+
+Add to these lists before recording a release. A module may move if its old path still imports.
+"""
+
+# What a program calls, builds or subclasses. Everything in `epsilond.__all__` counts too.
+CALLED = {
+    "epsilond.errors": "EpsilondError InvalidArgument Unsupported LimitExceeded NotFound "
+    "AlreadyExists RequestIdReused FailedPrecondition BudgetExhausted AnswerExpired "
+    "Unauthenticated PermissionDenied DeadlineExceeded Unavailable Overloaded Internal",
+    "epsilond.events": "Adjacency Event Gaussian Laplace DiscreteLaplace MixtureOfGaussians Zcdp "
+    "RandomizedResponse EpsilonDelta PoissonSampled SampledWithoutReplacement Repeated Composed "
+    "dp_sgd walk",
+    "epsilond.values.arrays": "FloatArray IntArray Vector",
+    "epsilond.values.budgets": "Amount BudgetKind Charge ChargePart",
+    "epsilond.values.mechanisms": "Mechanism",
+    "epsilond.values.noise": "Description Intervals",
+    "epsilond_backends.accountants.interface": "Accountant Bound Question",
+    "epsilond_backends.ledgers.interface": "Claim Entry Ledger Standing Tally Terms",
+    "epsilond_backends.mechanisms.grid": "GridNoise Steps check_scale",
+    "epsilond_backends.mechanisms.interface": "MechanismBackend Noise",
+    "epsilond_backends.mechanisms.laplace": "TwoSidedGeometric pure_parameters",
+    "epsilond_backends.precise": "Real allowance context deflate fraction inflate real round_up",
+    "epsilond_backends.sampling.choice": "choose",
+    "epsilond_backends.sampling.exponential": "coins",
+    "epsilond_backends.sampling.gaussian": "discrete",
+    "epsilond_backends.sampling.geometric": "drawable_scale one_sided two_sided",
+    "epsilond_backends.sampling.uniform": "Integers below below_each bits one_below",
+    "epsilond_server.conformance": "Check Violation checks_for",
+}
+
+# What a program only reads. Its constructor is not pinned, so it may gain required fields.
+RETURNED = {
+    "epsilond.values.accounting": "DeltaResult EpsilonResult",
+    "epsilond.values.backends": "Backend",
+    "epsilond.values.budgets": "Budget ChargePage ChargedPlan Preview Window",
+    "epsilond.values.calibration": "Calibration",
+    "epsilond.values.curves": "AttackCurve AttackPoint PrivacyCurve PrivacyPoint TrainingCurve "
+    "TrainingPoint",
+    "epsilond.values.dp_sgd": "Guarantee Statement StatementRequest",
+    "epsilond.values.noise": "Histogram Interval Noised",
+    "epsilond.values.selection": "SelectedKeys SelectedTop",
+    "epsilond.values.tables": "AggregationPart AggregationPlan Estimate MetricColumn MetricNoise "
+    "Table",
+}
+
+SERVICES = ["accounting", "aggregation", "budgets", "noise"]
