@@ -1,5 +1,6 @@
 """Puts the backends and the use cases together."""
 
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -12,13 +13,15 @@ from epsilond_server.use_cases.mechanisms import Mechanisms
 
 
 @asynccontextmanager
-async def application(settings: Settings, threads: Threads) -> AsyncIterator[list[Route]]:
+async def application(
+    settings: Settings, threads: Threads, history_lost: threading.Event
+) -> AsyncIterator[list[Route]]:
     """Every route. The workers and the ledger stop when the context ends."""
     registry = Registry()
     mechanisms = Mechanisms(registry.mechanisms)
     async with (
         accounting.running(settings, registry) as pricing,
-        budgets.running(settings, registry, threads) as spending,
+        budgets.running(settings, registry, threads, history_lost) as spending,
     ):
         yield [
             *noise.routes(registry, mechanisms, spending, settings.limits, threads),

@@ -11,7 +11,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+from epsilond.errors import FailedPrecondition
 from epsilond.values.budgets import Amount, Charge
+
+
+class HistoryLost(FailedPrecondition):
+    """The store was replaced, or has lost commits. The server logs this, and stops using it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +61,9 @@ class Standing:
     """The earlier use of the request id that was asked about, if there was one."""
     ledger_time: datetime
     """The instant by the ledger's clock, which all replicas share."""
+    last_charge: tuple[str, datetime] | None = None
+    """The request id and time of the last entry. A ledger may leave it out, at the cost of a call
+    of `charges` now and then. If `seen` has it, `append` must build on no other entry."""
     _local_time: float = field(default_factory=time.monotonic, compare=False, repr=False)
 
     def now(self) -> datetime:
@@ -85,6 +93,9 @@ class Ledger(ABC):
     Every method answers within seconds or raises `errors.Unavailable`, and works again once the
     store is back. Each raises `errors.FailedPrecondition` for a store in a format that it does
     not know. No error or log shows an answer or the URL's password.
+
+    A read must show every commit that came before it, as the server takes a budget that has gone
+    backwards for a restored one. Raise `HistoryLost` for a loss that reads would not show.
     """
 
     def __init__(self, url: str) -> None:

@@ -3,6 +3,7 @@
 from epsilond_backends.ledgers.idioms import Idioms
 from epsilond_backends.ledgers.sql import SqlLedger
 
+_UNDEFINED_TABLE = "42P01"
 _IDIOMS = Idioms(
     driver="postgresql+psycopg",
     engine_options={"use_native_hstore": False},
@@ -22,3 +23,6 @@ class PostgresqlLedger(SqlLedger):
         from epsilond_backends.ledgers.postgresql_connection import connector
 
         super().__init__(url, connect=connector(url), idioms=_IDIOMS)
+
+    def _is_loss(self, fault: BaseException) -> bool:
+        return getattr(fault, "sqlstate", None) == _UNDEFINED_TABLE

@@ -45,12 +45,15 @@ def from_entry(budget: str, entry: Entry) -> Row:
     }
 
 
-def from_guess(guess: Standing) -> Row:
-    assert guess.tally is not None
+def from_seen(seen: Standing) -> Row:
+    assert seen.tally is not None
+    assert seen.last_charge is not None
+    request_id, charged_at = seen.last_charge
+    time = (charged_at - _EPOCH) // _MILLISECOND
     return {
-        "guessed_sequence": guess.tally.charge_count,
-        "guessed_tally": _tally_text(guess.tally),
-        "guessed_created_at": (guess.created_at - _EPOCH) // _MILLISECOND,
+        "seen_sequence": seen.tally.charge_count,
+        "seen_last": f"{time}|{request_id}|{_tally_text(seen.tally)}",
+        "seen_created_at": (seen.created_at - _EPOCH) // _MILLISECOND,
     }
 
 
@@ -64,9 +67,13 @@ def from_windows(budget: str, totals: Mapping[str, Amount]) -> list[Row]:
 def to_standing(rows: Sequence[Row]) -> Standing:
     """The rows of one budget: one for each window found, and otherwise alike."""
     row = rows[0]
-    tally = claim = None
-    if row["tally"] is not None:
-        fields = json.loads(row["tally"])
+    tally = claim = last_charge = None
+    if row["last"] is not None:
+        # Of the three, only the request id can hold the separator.
+        time, _, rest = row["last"].partition("|")
+        request_id, _, totals = rest.rpartition("|")
+        last_charge = request_id, _EPOCH + int(time) * _MILLISECOND
+        fields = json.loads(totals)
         tally = Tally(spent=Amount(**_as_decimals(fields.pop("spent"))), **fields)
     if row["fingerprint"] is not None:
         claim = Claim(caller=row["caller"], fingerprint=row["fingerprint"])
@@ -83,6 +90,7 @@ def to_standing(rows: Sequence[Row]) -> Standing:
         windows={r["window"]: _amount(r["window_total"]) for r in rows if r.get("window")},
         claim=claim,
         ledger_time=_EPOCH + row["now"] * _MILLISECOND,
+        last_charge=last_charge,
     )
 
 

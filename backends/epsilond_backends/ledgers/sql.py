@@ -15,7 +15,7 @@ from epsilond.errors import Unavailable
 from epsilond.values.budgets import Charge
 from epsilond_backends.ledgers import rows
 from epsilond_backends.ledgers.idioms import Idioms
-from epsilond_backends.ledgers.interface import Entry, Ledger, Standing, Terms
+from epsilond_backends.ledgers.interface import Entry, HistoryLost, Ledger, Standing, Terms
 
 if TYPE_CHECKING:
     from sqlalchemy.engine.interfaces import DBAPICursor as Cursor
@@ -27,10 +27,6 @@ POOL_SIZE = 8
 _GUESS_LIFE = timedelta(minutes=1)
 
 _log = logging.getLogger(__name__)
-
-
-class _Guess(Standing):
-    """A budget as this process's last charge left it."""
 
 
 class SqlLedger(Ledger):
@@ -47,6 +43,7 @@ class SqlLedger(Ledger):
         self._is_loaded = self._is_migrated = False
         self._last_fault = ""
         self._guesses: dict[str, Standing] = {}
+        """Each budget as this process's last charge left it."""
 
     def create(self, terms: Terms) -> bool:
         with self._cursor() as cursor, self._turn_to_write():
@@ -83,16 +80,17 @@ class SqlLedger(Ledger):
             # A charge's number is a unique key, so the insert succeeds only if `seen` is still
             # current. Without windows, that one statement is the whole commit.
             with self._transaction(cursor) if windows else nullcontext():
-                if self._insert(cursor, budget, entry, seen if type(seen) is _Guess else None):
+                if self._insert(cursor, budget, entry, seen):
                     if not windows:
-                        self._guesses[budget] = replace(_Guess(**vars(seen)), tally=entry.tally)
+                        last = entry.charge.request_id, entry.charge.charged_at
+                        self._guesses[budget] = replace(seen, tally=entry.tally, last_charge=last)
                     return
             # Trying again without the lock could starve this call on a busy budget.
             with self._transaction(cursor):
                 _select(cursor, self._sql.lock, budget=budget)
                 current = self._read(cursor, budget, request_id, windows)
                 if current is None:
-                    raise Unavailable("the budget vanished from the ledger during the call")
+                    raise HistoryLost(f"the budget {budget!r} is gone")
                 if (entry := decide(current)) and not self._insert(cursor, budget, entry):
                     raise Unavailable("the ledger was written to without the budget's lock")
 
@@ -119,6 +117,13 @@ class SqlLedger(Ledger):
     def _turn_to_write(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def _check_store(self, cursor: Cursor) -> None:
+        """Raise `HistoryLost` if the store is another one. It runs before and after each use."""
+
+    def _is_loss(self, fault: BaseException) -> bool:
+        """Whether the driver's error says that tables which were there are gone or damaged."""
+        return False
+
     def _read(
         self, cursor: Cursor, budget: str, request_id: str | None, windows: Sequence[str] | None
     ) -> Standing | None:
@@ -138,11 +143,11 @@ class SqlLedger(Ledger):
         return found
 
     def _insert(
-        self, cursor: Cursor, budget: str, entry: Entry, guess: Standing | None = None
+        self, cursor: Cursor, budget: str, entry: Entry, seen: Standing | None = None
     ) -> bool:
         row = rows.from_entry(budget, entry)
-        if guess:
-            cursor.execute(self._sql.append_on_guess, {**row, **rows.from_guess(guess)})
+        if seen and seen.last_charge:
+            cursor.execute(self._sql.append_to_seen, {**row, **rows.from_seen(seen)})
         else:
             cursor.execute(self._sql.append, row)
         if cursor.rowcount != 1:
@@ -173,7 +178,10 @@ class SqlLedger(Ledger):
                 self._migrate()
             connection = self._engine.raw_connection()
             try:
-                yield connection.cursor()
+                cursor = connection.cursor()
+                self._check_store(cursor)
+                yield cursor
+                self._check_store(cursor)
             except self._faults:
                 connection.invalidate()
                 # After a restart of the database the idle connections are dead too.
@@ -182,7 +190,10 @@ class SqlLedger(Ledger):
             finally:
                 connection.close()
         except self._faults as error:
-            self._report(getattr(error, "orig", None) or error)
+            fault = getattr(error, "orig", None) or error
+            if self._is_migrated and self._is_loss(fault):
+                raise HistoryLost(f"its tables are gone or damaged ({_in_words(fault)})") from None
+            self._report(fault)
             message = "the ledger cannot be reached; the server's log has the cause"
             raise Unavailable(message) from None
         self._last_fault = ""
@@ -222,11 +233,15 @@ class SqlLedger(Ledger):
         self._is_migrated = True
 
     def _report(self, error: BaseException) -> None:
-        # Later lines of a driver's message can quote the row, which holds the answer.
-        fault = f"{type(error).__name__}: {error}".splitlines()[0]
+        fault = _in_words(error)
         if fault != self._last_fault:
             self._last_fault = fault
             _log.warning("The ledger is unavailable. %s", fault)
+
+
+def _in_words(error: BaseException) -> str:
+    # Later lines of a driver's message can quote the row, which holds the answer.
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def _select(cursor: Cursor, statement: str, **values: Any) -> list[rows.Row]:

@@ -7,11 +7,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from epsilond.errors import InvalidArgument
 from epsilond_backends.ledgers.idioms import Idioms
 from epsilond_backends.ledgers.sql import TIMEOUT_SECONDS, SqlLedger
+from epsilond_backends.ledgers.sqlite_files import OpenFiles
 
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_SHORT_READ")
 _PREFIX = "sqlite:///"
 _PRAGMAS = """
     PRAGMA synchronous = FULL;
@@ -29,6 +32,11 @@ _IDIOMS = Idioms(
 )
 
 
+class _Connection(sqlite3.Connection):
+    edition = 0
+    """Of the files, when this connection last emptied its cache."""
+
+
 class SqliteLedger(SqlLedger):
     """`sqlite:///relative/path` or `sqlite:////absolute/path`. The path is taken as written."""
 
@@ -37,7 +45,8 @@ class SqliteLedger(SqlLedger):
         if not url.startswith(_PREFIX) or not path or ":memory:" in path:
             raise InvalidArgument(f"must name a file, as in {_PREFIX}ledger.db", field="ledger")
         self._path = Path(path).expanduser().absolute()
-        self._writing = threading.Lock()
+        self._writing, self._opening = threading.Lock(), threading.Lock()
+        self._files: OpenFiles | None = None
         super().__init__(url, connect=self._open, idioms=_IDIOMS)
 
     def check(self) -> None:
@@ -56,6 +65,25 @@ class SqliteLedger(SqlLedger):
                 cursor.fetchall()
         return deleted
 
+    def close(self) -> None:
+        super().close()
+        with self._opening:
+            if self._files:
+                self._files.close()
+            self._files = None
+
+    def _check_store(self, cursor: Any) -> None:
+        if files := self._files:
+            files.check()
+            if cursor.connection.edition != files.edition:
+                cursor.connection.edition = files.edition
+                # Cached pages would hide that the file was overwritten.
+                cursor.connection.execute("PRAGMA shrink_memory")
+
+    def _is_loss(self, fault: BaseException) -> bool:
+        code = getattr(fault, "sqlite_errorname", "")
+        return code.startswith(_DAMAGE) or str(fault).startswith("no such table: epsilond")
+
     def _exists(self) -> bool:
         """A server that is never asked about a budget makes no file."""
         return self._is_migrated or os.path.exists(self._path)
@@ -71,14 +99,23 @@ class SqliteLedger(SqlLedger):
             self._writing.release()
 
     def _open(self) -> sqlite3.Connection:
-        if not self._is_migrated:
-            self._make_private_file()
+        with self._opening:
+            if self._files is None:
+                if not self._is_migrated:
+                    self._make_private_file()
+                self._files = OpenFiles(self._path, self._connect_to_file())
+            # Opening another file here would pair it with this one's log.
+            self._files.check()
+        return self._connect_to_file()
+
+    def _connect_to_file(self) -> sqlite3.Connection:
         # With mode=rw, a file that was deleted under the server is a fault, not a fresh budget.
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?mode=rw",
             uri=True,
             timeout=TIMEOUT_SECONDS,
             check_same_thread=False,
+            factory=_Connection,
         )
         _use_write_ahead_log(connection)
         connection.executescript(_PRAGMAS)

@@ -51,9 +51,9 @@ class Statements:
         # The insert waits its turn for the budget's lock, so it cannot overtake the holder.
         values = (sa.bindparam(column.name, type_=column.type) for column in list(_charges)[1:])
         row = lock.add_columns(*values)
-        self.append, self.append_on_guess = (
+        self.append, self.append_to_seen = (
             sql(insert(tables.charges).from_select(_charges.keys(), it).on_conflict_do_nothing())
-            for it in (row, row.where(_guess_is_right()))
+            for it in (row, row.where(_is_as_seen()))
         )
         window = insert(tables.windows)
         self.set_window = sql(
@@ -90,25 +90,31 @@ def _is_request(charges: sa.FromClause, budget: sa.ColumnElement[str]) -> sa.Col
     return (charges.c.request_id == _REQUEST_ID) & (hidden == budget)
 
 
-def _guess_is_right() -> sa.ColumnElement[bool]:
+def _summary(charges: sa.FromClause) -> sa.ColumnElement[str]:
+    """A charge's time, request id and tally in one value, so that one lookup finds all three."""
+    time, bar = sa.cast(charges.c.charged_at, sa.Text), sa.literal_column("'|'", sa.Text)
+    return time.concat(bar).concat(charges.c.request_id).concat(bar).concat(charges.c.tally)
+
+
+def _is_as_seen() -> sa.ColumnElement[bool]:
     """The ledger has been neither migrated, nor restored to some other history."""
     last = tables.charges.alias("last")
-    tally = sa.select(last.c.tally).where(
-        last.c.budget == _BUDGET, last.c.sequence == sa.bindparam("guessed_sequence")
+    summary = sa.select(_summary(last)).where(
+        last.c.budget == _BUDGET, last.c.sequence == sa.bindparam("seen_sequence")
     )
     return sa.and_(
-        tally.scalar_subquery() == sa.bindparam("guessed_tally"),
-        _budgets.created_at == sa.bindparam("guessed_created_at"),
+        summary.scalar_subquery() == sa.bindparam("seen_last"),
+        _budgets.created_at == sa.bindparam("seen_created_at"),
         migrations.stored_version.scalar_subquery()
         == sa.literal_column(f"'{migrations.CURRENT_VERSION}'"),
     )
 
 
 def _standings() -> sa.Select[Any]:
-    """Each budget with its last charge's tally, and the claim on a request id."""
+    """Each budget with its last charge, and the claim on a request id."""
     claim = tables.charges.alias("claim")
-    tally = (
-        sa.select(_charges.tally)
+    last = (
+        sa.select(_summary(tables.charges))
         .where(_charges.budget == _budgets.name)
         .order_by(_charges.sequence.desc())
         .limit(sa.literal_column("1"))
@@ -116,7 +122,7 @@ def _standings() -> sa.Select[Any]:
     )
     return sa.select(
         *_budgets,
-        tally.scalar_subquery().label("tally"),
+        last.scalar_subquery().label("last"),
         claim.c.caller,
         claim.c.fingerprint,
         migrations.stored_version.scalar_subquery().label("version"),

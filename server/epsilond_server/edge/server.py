@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, closing
 
@@ -33,14 +34,16 @@ async def serve(settings: Settings, on_ready: Callable[[], None] = lambda: None)
     asyncio.get_running_loop().set_exception_handler(log_loop_fault)
     authentication = Authentication(settings.security)
     admission = Admission(settings.load, settings.limits.max_message_bytes, memory_limit())
+    history_lost = threading.Event()
     gauges = {
         "calls in progress": lambda: admission.calls.used,
         "open streams": lambda: admission.streams.used,
+        "ledger history lost": history_lost.is_set,
     }
     async with AsyncExitStack() as stack:
         observers = stack.enter_context(observing(settings.telemetry, gauges, authentication.files))
         threads = stack.enter_context(closing(Threads(settings.load)))
-        routes = await stack.enter_async_context(application(settings, threads))
+        routes = await stack.enter_async_context(application(settings, threads, history_lost))
         if authentication.files:
             stack.callback(asyncio.create_task(keep_fresh(authentication.files)).cancel)
 

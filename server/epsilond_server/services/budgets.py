@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from epsilond import errors
 from epsilond.rpcs import budgets as rpcs
-from epsilond_backends.ledgers.interface import Ledger
+from epsilond_backends.ledgers.interface import HistoryLost, Ledger
 from epsilond_server.edge.routes import Route, route
 from epsilond_server.registry import Registry
 from epsilond_server.settings.groups import Settings
@@ -15,6 +16,7 @@ from epsilond_server.threads import Threads
 from epsilond_server.use_cases.accounting.service import Accounting
 from epsilond_server.use_cases.budgets.pricing import Pricing
 from epsilond_server.use_cases.budgets.service import Budgets
+from epsilond_server.use_cases.budgets.watched_ledger import WatchedLedger
 from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.spending import Spending
 
@@ -25,15 +27,16 @@ _log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def running(
-    settings: Settings, registry: Registry, threads: Threads
+    settings: Settings, registry: Registry, threads: Threads, history_lost: threading.Event
 ) -> AsyncIterator[Spending]:
     chosen = settings.ledger
     if (url := chosen.url()) is None:
         yield Spending(None, chosen)
         return
-    with closing(registry.ledgers.get(url.partition("://")[0], field="ledger")(url)) as ledger:
+    kind = registry.ledgers.get(url.partition("://")[0], field="ledger")
+    with closing(WatchedLedger(kind(url), history_lost)) as ledger:
         # A ledger in an unknown format stops the start. One that is down may yet come back.
-        with suppress(errors.Unavailable):
+        with suppress(errors.Unavailable, HistoryLost):
             await threads.using_ledger(ledger.check)()
         pause = min(_SWEEP_SECONDS, max(1.0, chosen.keep_answers_seconds))
         sweeping = asyncio.create_task(_sweep_expired_answers(ledger, threads, pause))
@@ -49,7 +52,7 @@ async def _sweep_expired_answers(ledger: Ledger, threads: Threads, pause: float)
         try:
             while await threads.using_ledger(ledger.delete_expired_answers)():
                 pass
-        except errors.Unavailable:
+        except (errors.Unavailable, HistoryLost):
             pass  # The ledger has logged the cause.
         except Exception as fault:
             _log.error("Deleting expired answers failed with %s", type(fault).__name__)

@@ -1,0 +1,176 @@
+"""Stops using a ledger, of any kind, that has lost something which this server saw in it.
+
+Budgets only grow. So a read must show at least the mark that was taken before it began, whatever
+other calls and other servers do meanwhile. Totals alone would miss a restore after which other
+servers have charged as much again, so the charges last seen must still be there too.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from epsilond.values.budgets import Charge
+from epsilond_backends.ledgers.interface import Entry, HistoryLost, Ledger, Standing, Terms
+from epsilond_server.use_cases.budgets import balances
+from epsilond_server.use_cases.budgets.marks import Mark, Receipt
+
+# It names no budget, as the caller may have no grant for the one at fault.
+_REFUSAL = (
+    "the ledger was replaced or rolled back under this server, so spending may be forgotten; "
+    "no budget can be used until an operator has repaired the ledger and restarted the server, "
+    "whose log has the cause"
+)
+
+_log = logging.getLogger(__name__)
+
+
+class WatchedLedger(Ledger):
+    """One loss sets `alarm` and stops every budget for good: others may have lost charges too."""
+
+    def __init__(self, ledger: Ledger, alarm: threading.Event) -> None:
+        self._ledger = ledger
+        self._alarm = alarm
+        self._marks: dict[str, Mark] = {}
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        with self._watching():
+            self._ledger.check()
+
+    def create(self, terms: Terms) -> bool:
+        if terms.name in self._marks:
+            self.read(terms.name)  # A budget that was deleted must not start afresh.
+        with self._watching():
+            return self._ledger.create(terms)
+
+    def read(
+        self, budget: str, *, request_id: str | None = None, windows: Sequence[str] | None = ()
+    ) -> Standing | None:
+        with self._watching():
+            before = self._mark(budget, windows)
+            standing = self._ledger.read(budget, request_id=request_id, windows=windows)
+            _require_at_least(before, standing)
+            if standing:
+                self._witness(before, standing)
+            return standing
+
+    def guess(self, budget: str) -> Standing | None:
+        return None if self._alarm.is_set() else self._ledger.guess(budget)
+
+    def read_all(self) -> Sequence[Standing]:
+        with self._watching():
+            before = {name: self._mark(name, ()) for name in self._marks.copy()}
+            found = {standing.terms.name: standing for standing in self._ledger.read_all()}
+            for name, mark in before.items():
+                _require_at_least(mark, found.get(name))
+            for name, standing in found.items():
+                self._witness(before.get(name), standing)
+            return list(found.values())
+
+    def append(
+        self,
+        seen: Standing,
+        request_id: str,
+        windows: Sequence[str],
+        decide: Callable[[Standing], Entry | None],
+    ) -> None:
+        before = self._mark(seen.terms.name, windows)
+        basis = seen
+        entry: Entry | None = None
+
+        def decide_if_whole(standing: Standing) -> Entry | None:
+            nonlocal basis, entry
+            if standing != seen:  # That one is older than the mark, and may well be stale.
+                _require_at_least(before, standing)
+            basis, entry = standing, decide(standing)
+            return entry
+
+        with self._watching():
+            self._ledger.append(seen, request_id, windows, decide_if_whole)
+            if entry or basis != seen:
+                # A commit shows that its basis was not stale.
+                _require_at_least(before, basis)
+                self._witness(before, basis, entry)
+
+    def answer(self, budget: str, request_id: str) -> bytes | None:
+        with self._watching():
+            return self._ledger.answer(budget, request_id)
+
+    def charges(self, budget: str, *, after: int, limit: int) -> Sequence[Charge]:
+        with self._watching():
+            return self._ledger.charges(budget, after=after, limit=limit)
+
+    def delete_expired_answers(self) -> int:
+        with self._watching():
+            return self._ledger.delete_expired_answers()
+
+    def close(self) -> None:
+        self._ledger.close()
+
+    def _mark(self, budget: str, windows: Sequence[str] | None) -> Mark | None:
+        with self._lock:
+            mark = self._marks.get(budget)
+            return mark and mark.copy(windows)
+
+    def _witness(self, before: Mark | None, standing: Standing, entry: Entry | None = None) -> None:
+        """Check that the standing goes on from the charges seen, and raise the mark to it."""
+        budget, tally = standing.terms.name, balances.tally(standing)
+        with self._lock:
+            mark = self._marks.setdefault(budget, Mark(standing.terms, tally))
+            known = mark.receipts
+        # A number is given out once, so it does not matter when these were seen.
+        earlier = {receipt for receipt in known if receipt.sequence <= tally.charge_count}
+        last = Receipt.last_of(standing)
+        for receipt in earlier or (before.receipts if before else ()):
+            if not (receipt.is_for(last) or receipt.is_for(self._stored(budget, receipt.sequence))):
+                raise HistoryLost(
+                    f"charge {receipt.sequence} of the budget {budget!r} is no longer the one "
+                    f"with the request id {receipt.request_id!r} that this server saw"
+                )
+        if entry:
+            tally, last = entry.tally, Receipt.of(entry.charge)
+        elif not tally.charge_count or (known and not earlier):
+            last = None  # There is no charge, or a later one is known.
+        elif last is None:
+            last = max(earlier, default=None)
+            if last is None or last.sequence < tally.charge_count:
+                last = self._stored(budget, tally.charge_count)
+        with self._lock:
+            receipts = mark.receipts - earlier | {last} if last else mark.receipts
+            mark.rise(tally, entry.windows if entry else standing.windows, receipts)
+
+    def _stored(self, budget: str, sequence: int) -> Receipt | None:
+        page = self._ledger.charges(budget, after=sequence - 1, limit=1)
+        return Receipt.of(page[0]) if page else None
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        if not self._alarm.is_set():
+            try:
+                yield
+            except HistoryLost as loss:
+                self._sound_alarm(loss)
+        # This also holds back an answer that was committed while another call found the loss.
+        if self._alarm.is_set():
+            raise HistoryLost(_REFUSAL)
+
+    def _sound_alarm(self, loss: HistoryLost) -> None:
+        with self._lock:
+            if self._alarm.is_set():
+                return
+            self._alarm.set()
+            _log.error(
+                "The ledger was replaced or rolled back: %s. This server refuses every budget "
+                "until it is restarted. Stop all servers, and charge what was forgotten",
+                loss,
+            )
+            # These figures end with the process, and the operator needs them for the repair.
+            for mark in self._marks.values():
+                if mark.tally.charge_count:
+                    _log.warning("Before that, the budget %s", mark)
+
+
+def _require_at_least(mark: Mark | None, standing: Standing | None) -> None:
+    if mark and (shortfall := mark.shortfall(standing) if standing else "is gone"):
+        raise HistoryLost(f"the budget {mark.terms.name!r} {shortfall}")
