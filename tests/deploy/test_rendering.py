@@ -42,6 +42,48 @@ def test_a_component_keeps_what_the_workload_had(component, kind):
 
 
 @pytest.mark.parametrize("component", workloads.COMPONENTS)
+@pytest.mark.parametrize("kind", ["Deployment", "CronJob"])
+def test_a_component_keeps_entries_whose_names_contain_its_own(component, kind):
+    volumes = ["old-epsilond-socket", "epsilond-socket-2"]
+    variables = ["SHARED_EPSILOND_ADDRESS", "EPSILOND_ADDRESS_2"]
+    app = workloads.container(
+        "web",
+        env=[{"name": name, "value": "mine"} for name in variables],
+        volumeMounts=[{"name": name, "mountPath": f"/{name}"} for name in volumes],
+    )
+    first = ["migrate-epsilond-db", "epsilond-setup", "wait-for-epsilond"]
+    before = {
+        "containers": [app],
+        "initContainers": [workloads.container(name) for name in first],
+        "volumes": [{"name": name, "emptyDir": {}} for name in volumes],
+    }
+    (rendered,) = manifests.with_component(component, workloads.workload(kind, **before))
+    after = manifests.pod_spec(rendered)
+    (web,) = after["containers"]
+    for had, has, field, added in [
+        (before, after, "initContainers", "epsilond"),
+        (before, after, "volumes", "epsilond-socket"),
+        (app, web, "env", "EPSILOND_ADDRESS"),
+        (app, web, "volumeMounts", "epsilond-socket"),
+    ]:
+        assert (has[field][:-1], has[field][-1]["name"]) == (had[field], added)
+
+
+@pytest.mark.parametrize("written", ["{}", '"{}"', "'{}'", "{} # the old server"])
+def test_a_component_replaces_the_apps_own_address_however_its_name_is_written(written, tmp_path):
+    shutil.copytree(manifests.KUSTOMIZE, tmp_path / "epsilond")
+    app = workloads.container("web", env=[{"name": "NAME", "value": "old:7433"}])
+    text = yaml.safe_dump(workloads.workload("Deployment", containers=[app]))
+    (tmp_path / "app.yaml").write_text(text.replace("NAME", written.format("EPSILOND_ADDRESS")))
+    overlay = {"resources": ["app.yaml"], "components": ["epsilond/sidecar"]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    (rendered,) = manifests.build(tmp_path)
+    assert manifests.pod_spec(rendered)["containers"][0]["env"] == [
+        {"name": "EPSILOND_ADDRESS", "value": "unix:/run/epsilond/api.sock"}
+    ]
+
+
+@pytest.mark.parametrize("component", workloads.COMPONENTS)
 def test_a_component_leaves_a_workload_without_the_annotation_alone(component):
     plain = workloads.workload("Deployment", annotated=False)
     assert manifests.with_component(component, plain) == [plain]
