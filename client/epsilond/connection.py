@@ -1,11 +1,13 @@
 """Where the server is, and how to open a channel to it."""
 
 import os
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import grpc
 
-from epsilond.addresses import is_local
+from epsilond.addresses import grpc_target, is_local, socket_path
 from epsilond.credentials import Credentials
 from epsilond.errors import InvalidArgument
 from epsilond.values import checks
@@ -15,6 +17,17 @@ DEFAULT_ADDRESS = "127.0.0.1:7433"
 
 def default_address() -> str:
     return os.environ.get("EPSILOND_ADDRESS") or DEFAULT_ADDRESS
+
+
+def _dialable(field: str, value: Any) -> str:
+    address = checks.name(field, value)
+    # gRPC splits a path at each comma, escaped or not, and would dial what comes before it.
+    if re.search(",(?!/)", str(socket_path(address) or "")):
+        raise InvalidArgument(
+            "gRPC cannot dial a socket with a comma in its path. Use a symbolic link to it",
+            field=field,
+        )
+    return address
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +41,7 @@ class Connection:
     def __post_init__(self) -> None:
         checks.apply(
             self,
-            address=checks.name,
+            address=_dialable,
             timeout=checks.positive,
             retry_seconds=checks.non_negative,
             max_message_bytes=checks.integer(1, 2**31 - 1),
@@ -43,18 +56,16 @@ class Connection:
             )
 
     def open(self) -> grpc.Channel:
+        target = grpc_target(self.address)
         if self.credentials.uses_tls():
-            return grpc.secure_channel(
-                self.address, self.credentials.for_channel(), self._options()
-            )
-        return grpc.insecure_channel(self.address, self._options())
+            return grpc.secure_channel(target, self.credentials.for_channel(), self._options())
+        return grpc.insecure_channel(target, self._options())
 
     def open_async(self) -> grpc.aio.Channel:
+        target = grpc_target(self.address)
         if self.credentials.uses_tls():
-            return grpc.aio.secure_channel(
-                self.address, self.credentials.for_channel(), self._options()
-            )
-        return grpc.aio.insecure_channel(self.address, self._options())
+            return grpc.aio.secure_channel(target, self.credentials.for_channel(), self._options())
+        return grpc.aio.insecure_channel(target, self._options())
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The headers that go with every call."""

@@ -2,19 +2,27 @@
 
 import asyncio
 import ctypes
+import logging
 import os
 import resource
+import sys
 from collections.abc import Callable
 
 from epsilond_server.edge.server import serve
+from epsilond_server.settings.accounting import AccountingSettings
 from epsilond_server.settings.groups import Settings
 from epsilond_server.telemetry.logs import start_logging
+
+logger = logging.getLogger(__name__)
 
 _M_ARENA_MAX = -8
 
 
 def run(settings: Settings, on_ready: Callable[[], None] = lambda: None) -> None:
     start_logging(settings.telemetry)
+    is_chosen = settings.accounting.worker_memory_mib != AccountingSettings.worker_memory_mib
+    if is_chosen and sys.platform != "linux":
+        logger.warning("--worker-memory-mib has no effect here: only Linux enforces it")
     # gRPC's C core writes lines of its own format, one for every failed handshake.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A core dump would put private values on disk.

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from epsilond.embedded import refuse_windows
 from epsilond_server.settings.groups import GROUPS, SETTINGS, Settings
 
 
@@ -48,6 +49,7 @@ def serve(**options: Any) -> None:
     Each option is also a variable: --max-values is EPSILOND_MAX_VALUES. In a variable, commas
     separate the items of a list.
     """
+    refuse_windows()
     # A container's first process ignores a signal that it has no handler for. Until the server
     # takes these over, there is no call to finish.
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import grpc
 
-from epsilond.addresses import socket_path
+from epsilond.addresses import grpc_target, socket_path
 from epsilond.errors import FailedPrecondition
 
 
@@ -26,9 +26,9 @@ def listen(
     try:
         with _claiming(path, int(socket_mode, 8)) if path else contextlib.nullcontext():
             if credentials:
-                port = server.add_secure_port(address, credentials)
+                port = server.add_secure_port(grpc_target(address), credentials)
             else:
-                port = server.add_insecure_port(address)
+                port = server.add_insecure_port(grpc_target(address))
     except OSError as error:
         cause = error.strerror or str(error)
     except RuntimeError:

@@ -25,7 +25,9 @@ class AccountingSettings(Group):
         checks.integer(1, 1024),
     )
     worker_memory_mib: int = setting(
-        2048, "The memory that one accounting job may take.", checks.integer(256, 2**30)
+        2048,
+        "The memory that one accounting job may take. Only Linux enforces it.",
+        checks.integer(256, 2**30),
     )
     worker_queue_length: int = setting(
         64, "Accounting jobs that may wait for a worker.", checks.non_negative_integer

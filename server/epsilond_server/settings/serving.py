@@ -9,7 +9,7 @@ from epsilond.values import checks
 from epsilond_server.settings.declare import Group, setting
 
 _HOST_AND_PORT = re.compile(r"(?!unix:)(?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5})", re.ASCII)
-_SOCKET = re.compile(r"unix:[^?#%]+")
+_SOCKET = re.compile(r"unix:(?!.*%00).+", re.DOTALL)  # No path holds a null byte.
 
 wait = checks.real("from 0 to 86400", lambda seconds: 0 <= seconds <= 86_400)
 

@@ -49,6 +49,7 @@ def test_each_setting_is_a_variable_and_the_flag_wins(monkeypatch):
         "--listen=localhost:70000",
         "--listen=http://localhost:1",
         "--listen=unix:",
+        "--listen=unix:a%00b",
         "--metrics-listen=unix:1",
         "--socket-mode=rw",
         "--drain-seconds=nan",
