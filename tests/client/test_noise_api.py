@@ -62,7 +62,7 @@ def test_integers_never_pass_through_a_double(dp):
         ("add_floats", [0.5, Fraction(4242, 5)], "ask for integer noise"),
         ("add_floats", np.array([4242], np.longdouble), "ask for integer noise"),
         ("add_floats", ["4242"], "must all be numbers"),
-        ("add_floats", [4242, None], "must all be numbers"),
+        ("add_floats", [4242, None], "no missing cell"),
         ("add_floats", [[4242], []], "array of numbers"),
         ("add_floats", [4242, np.nan], "finite"),
         ("add_floats", [0.5, 10**4242], "finite"),

@@ -3,17 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from epsilond import columns
 from epsilond.api.binding import Api, AsyncApi, awaitable, blocking
 from epsilond.calls import Call, question, release
-from epsilond.columns import Column
+from epsilond.columns import ONLY_KEY, Column
+from epsilond.columns import keys as travel
+from epsilond.columns.labels import LabelColumn
+from epsilond.columns.rows import read_public_keys, read_rows
 from epsilond.errors import InvalidArgument
 from epsilond.rpcs import aggregation as rpcs
 from epsilond.values import checks
-from epsilond.values.aggregation import Bounds, PreviewRequest, Query, Rows, UploadMessage
+from epsilond.values.aggregation import (
+    Bounds,
+    ColumnNames,
+    PreviewRequest,
+    Query,
+    Rows,
+    UploadMessage,
+)
 from epsilond.values.noise import DEFAULT_ALPHA
 from epsilond.values.spend import spend_from
-from epsilond.values.tables import AggregationPlan, Table
+from epsilond.values.tables import AggregationPlan, Table, reordered
 
 _BATCH_BYTES = 2**20
 # An id, a key or its position, a value, and the framing of a text.
@@ -48,6 +57,7 @@ def aggregate(
     The metrics are "users", "count", "sum", "mean", "variance", "median" and percentiles such as
     "p90". `epsilon` and `delta`, or `rho`, cover the whole table. Only groups with enough people
     are released, unless `public_keys` lists the groups. Without `keys` there is one, "all".
+    Keys may be text, numbers, dates, bins, tuples, or a data frame of several columns.
 
     A row that lacks an id, a key or a needed value is left out. The intervals cover the figures of
     the capped and clamped rows. Choose the caps and `bounds` without looking at the data.
@@ -55,7 +65,8 @@ def aggregate(
     if keys is None:
         if public_keys is not None:
             raise InvalidArgument("is required when public keys are given", field="keys")
-        public_keys = [columns.ONLY_KEY]
+        public_keys = [ONLY_KEY]
+    listed = None if public_keys is None else read_public_keys(public_keys)
     query = _query(
         metrics=metrics,
         epsilon=epsilon,
@@ -64,7 +75,7 @@ def aggregate(
         max_groups_per_user=max_groups_per_user,
         max_rows_per_group=max_rows_per_group,
         bounds=bounds,
-        public_keys=public_keys,
+        public_keys=listed,
         min_users=min_users,
         alpha=alpha,
         mechanism=mechanism,
@@ -74,14 +85,16 @@ def aggregate(
     spend = spend_from(budget, request_id, windows)
     if query.reads_values and values is None:
         raise InvalidArgument("is required for every metric but users and count", field="values")
-    rows = columns.read_rows(privacy_ids, keys, values if query.reads_values else None)
+    rows, names = read_rows(privacy_ids, keys, values if query.reads_values else None, listed)
 
     def upload() -> Iterator[UploadMessage]:
-        yield UploadMessage(query=query, spend=spend)
+        # The names serve only to tell a retry from another table.
+        is_named = spend is not None and names != ColumnNames()
+        yield UploadMessage(query=query, spend=spend, column_names=names if is_named else None)
         yield from (UploadMessage(rows=batch) for batch in _batches(rows))
         yield UploadMessage(end=True)
 
-    return release(rpcs.AGGREGATE, upload, spend, timeout)
+    return release(rpcs.AGGREGATE, upload, spend, timeout, _with_own_keys)
 
 
 def preview(
@@ -110,7 +123,7 @@ def preview(
         max_groups_per_user=max_groups_per_user,
         max_rows_per_group=max_rows_per_group,
         bounds=bounds,
-        public_keys=public_keys,
+        public_keys=None if public_keys is None else read_public_keys(public_keys),
         min_users=min_users,
         alpha=alpha,
         mechanism=mechanism,
@@ -121,15 +134,21 @@ def preview(
     return question(rpcs.PREVIEW_AGGREGATION, request, timeout, lambda got: got.plan)
 
 
-def _query(*, bounds: Any, public_keys: Column | None, **parameters: Any) -> Query:
+def _with_own_keys(table: Table) -> Table:
+    keys, order = travel.from_labels(table.keys)
+    return table if order is None else reordered(table, keys, order)
+
+
+def _query(*, bounds: Any, public_keys: LabelColumn | None, **parameters: Any) -> Query:
     for name in ("options", "weights"):
         if parameters[name] is None:
             del parameters[name]
-    return Query(
-        bounds=None if bounds is None else _bounds(bounds),
-        public_keys=None if public_keys is None else columns.read_public_keys(public_keys),
-        **parameters,
-    )
+    if public_keys is not None:
+        as_integers = travel.are_integers(public_keys)
+        parameters["public_keys"] = travel.to_labels(
+            "public_keys", public_keys, as_integers=as_integers
+        )
+    return Query(bounds=None if bounds is None else _bounds(bounds), **parameters)
 
 
 def _bounds(pair: Any) -> Bounds:

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from epsilond.api import selection
 from epsilond.api.binding import Api, AsyncApi, awaitable, blocking
 from epsilond.calls import Call, question, release
+from epsilond.columns import Column
+from epsilond.columns import keys as travel
 from epsilond.errors import InvalidArgument
 from epsilond.rpcs import noise as rpcs
 from epsilond.values import arrays, checks, noise
@@ -66,7 +68,7 @@ def _add(
 
 
 def release_histogram(
-    keys: Iterable[str],
+    keys: Column,
     values: ArrayLike,
     mechanism: Mechanism,
     *,
@@ -85,13 +87,21 @@ def release_histogram(
     """
     request = noise.HistogramRequest(
         mechanism=mechanism,
-        keys=arrays.distinct_texts("keys", keys),
+        keys=travel.distinct_texts("keys", keys),
         values=arrays.of_kind("values", values, integer=checks.flag("integer", integer)),
         threshold_delta=threshold_delta,
         alpha=alpha,
         spend=spend_from(budget, request_id, windows),
     )
-    return release(rpcs.RELEASE_HISTOGRAM, request, request.spend, timeout)
+    return release(rpcs.RELEASE_HISTOGRAM, request, request.spend, timeout, _with_own_keys)
+
+
+def _with_own_keys(got: noise.Histogram) -> noise.Histogram:
+    keys, order = travel.in_order(got.keys)
+    if order is None:
+        return got
+    values, lower, upper = (figures[order] for figures in (got.values, got.lower, got.upper))
+    return replace(got, keys=keys, values=values, lower=lower, upper=upper)
 
 
 def threshold(

@@ -1,10 +1,13 @@
 """The calls of `client.noise` that select keys and candidates."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from epsilond.calls import Call, question, release
+from epsilond.columns import Column
+from epsilond.columns import keys as travel
 from epsilond.rpcs import noise as rpcs
 from epsilond.values import arrays, checks
 from epsilond.values import selection as values
@@ -13,7 +16,7 @@ from epsilond.values.spend import spend_from
 
 
 def select_keys(
-    keys: Iterable[str],
+    keys: Column,
     counts: ArrayLike,
     selection: KeySelection,
     *,
@@ -28,15 +31,19 @@ def select_keys(
     """
     request = values.KeysRequest(
         selection=selection,
-        keys=arrays.distinct_texts("keys", keys),
+        keys=travel.distinct_texts("keys", keys),
         counts=arrays.ints("counts", counts),
         spend=spend_from(budget, request_id, windows),
     )
-    return release(rpcs.SELECT_KEYS, request, request.spend, timeout)
+
+    def with_own_keys(got: values.SelectedKeys) -> values.SelectedKeys:
+        return replace(got, keys=travel.in_order(got.keys)[0])
+
+    return release(rpcs.SELECT_KEYS, request, request.spend, timeout, with_own_keys)
 
 
 def select_top(
-    candidates: Iterable[str],
+    candidates: Column,
     scores: ArrayLike,
     *,
     k: int = 1,
@@ -58,11 +65,15 @@ def select_top(
         selection=values.TopSelection(
             k=k, epsilon=epsilon, sensitivity=sensitivity, monotonic=monotonic
         ),
-        candidates=arrays.distinct_texts("candidates", candidates),
+        candidates=travel.distinct_texts("candidates", candidates),
         scores=arrays.of_kind("scores", scores, integer=checks.flag("integer", integer)),
         spend=spend_from(budget, request_id, windows),
     )
-    return release(rpcs.SELECT_TOP, request, request.spend, timeout)
+
+    def with_own_keys(got: values.SelectedTop) -> values.SelectedTop:
+        return replace(got, candidates=travel.from_texts(got.candidates))
+
+    return release(rpcs.SELECT_TOP, request, request.spend, timeout, with_own_keys)
 
 
 def keep_probability(

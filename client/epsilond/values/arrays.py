@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epsilond.errors import InvalidArgument
+from epsilond.values import cells
 from epsilond.values.checks import INT64_MAX, INT64_MIN
 
 FloatArray: TypeAlias = NDArray[np.float64]
@@ -19,6 +20,7 @@ Vector: TypeAlias = NDArray[Any]
 
 LARGEST_EXACT_INTEGER = 2**53
 _NO_FINER_THAN_DOUBLES = (numbers.Integral, float, np.float32, np.float16)
+_MISSING = "must have no missing cell; fill it in, or leave out its entry"
 
 
 def floats(field: str, values: Any) -> FloatArray:
@@ -29,8 +31,8 @@ def floats(field: str, values: Any) -> FloatArray:
     # Rounding would move neighbouring inputs further apart than their sensitivity.
     if not _holds(array, "biuf", *_NO_FINER_THAN_DOUBLES) or array.itemsize > 8:
         message = (
-            "must be floats or integers, as rounding a finer number, such as a Decimal, stretches "
-            "the sensitivity; ask for integer noise on whole units, such as cents"
+            "must be floats or whole numbers, as rounding a finer number, such as a Decimal, "
+            "stretches the sensitivity; ask for integer noise on whole units, such as cents"
         )
         raise InvalidArgument(message, field=field)
     try:
@@ -71,6 +73,11 @@ def is_integer(values: Vector) -> bool:
     return values.dtype.kind == "i"
 
 
+def is_too_wide_for_numpy(dtype: object) -> bool:
+    """Polars ends in a panic, which is no Exception, when it is asked to convert these."""
+    return type(dtype).__name__ in ("Int128", "UInt128")
+
+
 def distinct_texts(field: str, values: Any) -> tuple[str, ...]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InvalidArgument("must be a list of strings", field=field)
@@ -85,10 +92,38 @@ def distinct_texts(field: str, values: Any) -> tuple[str, ...]:
 
 
 def _array(field: str, values: Any) -> Vector:
+    if type(values) not in (list, np.ndarray):
+        if _has_nulls(values):
+            raise InvalidArgument(_MISSING, field=field)
+        if is_too_wide_for_numpy(getattr(values, "dtype", None)):
+            values = values.to_list()
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except (TypeError, ValueError):
         raise InvalidArgument("must be an array of numbers", field=field) from None
+    if array.ndim > 1 and _has_nulls(values):
+        raise InvalidArgument(_MISSING, field=field)
+    if array.dtype != object:
+        return array
+    if any(map(cells.is_null, array.flat)):
+        raise InvalidArgument(_MISSING, field=field)
+    # Databases give sums of integers as Decimals.
+    items = (item if (whole := cells.whole_decimal(item)) is None else whole for item in array.flat)
+    return np.fromiter(items, object).reshape(array.shape)
+
+
+def _has_nulls(values: Any) -> bool:
+    """NumPy would read what lies under a mask, and turn other libraries' nulls into NaN."""
+    if isinstance(values, list | tuple):
+        rows = values if values and np.ndim(values[0]) else ()
+        return any(map(_has_nulls, rows))
+    if cells.is_a(values, "pandas", "Series", "Index", "DataFrame"):
+        return bool(np.any(values.isna()))
+    if cells.is_a(values, "polars", "Series"):
+        return bool(values.null_count())
+    if cells.is_a(values, "pyarrow", "Array", "ChunkedArray"):
+        return bool(values.null_count)
+    return bool(np.ma.is_masked(values))
 
 
 def _holds(array: Vector, dtype_kinds: str, *types: type) -> bool:
@@ -103,7 +138,8 @@ def _within(array: Vector, least: int, most: int) -> bool:
 
 def _is_spared_rounding(values: Any) -> bool:
     # A list's own items are looked at, since NumPy rounds its integers if it also holds a float.
-    array = np.asarray(values, None if hasattr(values, "__array__") else object)
+    is_array = hasattr(values, "__array__")
+    array = _array("values", values) if is_array else np.asarray(values, object)
     if array.dtype == object:
         return all(
             isinstance(item, float) or abs(item) <= LARGEST_EXACT_INTEGER for item in array.flat

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from epsilond.errors import InvalidArgument
 from epsilond.values.arrays import IntArray
 
-Label: TypeAlias = str | int
+Label: TypeAlias = Any
+"""Text or an integer or, as a table's key, whatever the keys were: a date, a tuple, a bin."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -50,3 +51,13 @@ class Labels:
         used, positions = np.unique(self.positions, return_inverse=True)
         texts = [self.texts[position] for position in used.tolist()]
         return Labels(texts=texts, positions=positions.astype(np.int32))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class TypedLabels(Labels):
+    """A table's keys, when they are neither text nor integers. `texts` spells them out."""
+
+    values: Sequence[Label]
+
+    def tolist(self) -> list[Label]:
+        return list(self.values)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from epsilond.values.aggregation import COUNTS, ColumnNames
@@ -117,3 +117,16 @@ class Table:
     def __repr__(self) -> str:
         metrics = ", ".join(column.metric for column in self.columns)
         return f"<Table of {len(self.keys):,} groups: {metrics}>"
+
+
+def reordered(table: Table, keys: Labels, order: Sequence[int]) -> Table:
+    """The table whose group i has the key `keys[i]`, and the figures of group `order[i]`."""
+
+    def take(figures: FloatArray) -> FloatArray:
+        return figures[list(order)] if len(figures) else figures
+
+    columns = [
+        replace(old, values=take(old.values), lower=take(old.lower), upper=take(old.upper))
+        for old in table.columns
+    ]
+    return replace(table, keys=keys, columns=columns)
