@@ -1,6 +1,5 @@
 """`epsilond aggregate`."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +10,17 @@ import click
 from epsilond.columns import ONLY_KEY
 from epsilond.values.aggregation import COUNTS
 from epsilond.values.noise import DEFAULT_ALPHA
-from epsilond_server.cli import aggregate_report, data_file, output, pictures
-from epsilond_server.cli.connecting import Target, client_options, options, spend_options
+from epsilond_server.cli import aggregate_report, output, pictures
+from epsilond_server.cli.connecting import Target, client_options, only_once, options, spend_options
+from epsilond_server.cli.files import rows as file_rows
+from epsilond_server.cli.files.dialect import Dialect
+from epsilond_server.cli.files.opening import STANDARD_INPUT, title_of
+from epsilond_server.cli.files.options import dialect_options
+from epsilond_server.cli.files.spelling import join_key
 from epsilond_server.cli.mechanism import backend_option
 
-_TABLE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
+_ONE_COLUMN: dict[str, Any] = {"multiple": True, "callback": only_once, "metavar": "COLUMN"}
 
 
 def _metrics(_: click.Context, __: click.Parameter, lists: Sequence[str]) -> list[str]:
@@ -39,9 +44,9 @@ def _destination(_: click.Context, __: click.Parameter, path: Path | None) -> Pa
 
 
 _column_options = options(
-    click.option("--user", metavar="COLUMN", help="Says whose row it is."),
+    click.option("--user", **_ONE_COLUMN, help="Says whose row it is."),
     click.option("--key", "keys", multiple=True, metavar="COLUMN", help="Group by it. Repeatable."),
-    click.option("--value", metavar="COLUMN", help="The number to sum or average."),
+    click.option("--value", **_ONE_COLUMN, help="The number to sum or average."),
 )
 _query_options = options(
     click.option(
@@ -66,7 +71,11 @@ _query_options = options(
         "--public-key", "listed", multiple=True, metavar="KEY", help="A group to show. Repeatable."
     ),
     click.option(
-        "--public-keys", "key_file", type=_TABLE, help="The groups to show, under --key's headings."
+        "--public-keys",
+        "key_files",
+        multiple=True,
+        type=_TABLE,
+        help="The groups to show, under --key's headings.",
     ),
     click.option("--min-users", default=1, help="Never show a group of fewer people."),
     click.option(
@@ -86,21 +95,6 @@ _query_options = options(
         help="A part's share of the privacy. Others weigh 1.",
     ),
 )
-_dialect_options = options(
-    click.option("--delimiter", metavar="TEXT", help="Between cells. By default it is detected."),
-    click.option(
-        "--encoding",
-        type=click.Choice(["utf-8", "utf-16", "latin-1"], case_sensitive=False),
-        default="utf-8",
-        help="Of a CSV file.",
-    ),
-    click.option(
-        "--skip", type=click.IntRange(0, 10**6), metavar="N", help="Lines above the header."
-    ),
-    click.option("--decimal-comma", is_flag=True, help="Values are written as 2,5."),
-    click.option("--missing", multiple=True, metavar="TEXT", help="Counts as empty, such as NA."),
-    click.option("--ignore-case", is_flag=True, help="Read ids and keys in lower case."),
-)
 
 
 @click.command()
@@ -117,7 +111,7 @@ _dialect_options = options(
     help="Also write the table to a .csv or .json file.",
 )
 @pictures.plot_option("the table, with error bars,")
-@_dialect_options
+@dialect_options
 @spend_options
 @client_options
 def aggregate(
@@ -126,7 +120,8 @@ def aggregate(
     keys: Sequence[str],
     value: str | None,
     listed: Sequence[str],
-    key_file: Path | None,
+    key_files: Sequence[Path],
+    dialect: Dialect,
     preview: bool,
     destination: Path | None,
     plot: Path | None,
@@ -139,8 +134,9 @@ def aggregate(
 ) -> None:
     """Turn the rows of FILE into a table that is safe to publish.
 
-    FILE is CSV with a header row, which may be gzipped, or Parquet. A row that lacks its user, a
-    key or a needed value is left out. Choose the caps and bounds without looking at the data.
+    FILE is CSV with a header row, which may be gzipped; Parquet, or a folder of Parquet files; or -
+    for standard input. A row that lacks its user, a key or a needed value is left out. Choose the
+    caps and bounds without looking at the data.
 
     \b
     Example:
@@ -148,9 +144,10 @@ def aggregate(
         --metrics users,sum --epsilon 1 --delta 1e-6 \\
         --max-groups-per-user 1 --max-rows-per-group 5 --bounds 0 1000
     """
-    fields = dataclasses.fields(data_file.Dialect)
-    dialect = data_file.Dialect(**{field.name: query.pop(field.name) for field in fields})
-    public_keys = _public_keys(keys, listed, key_file, dialect)
+    if strays := set(dialect.as_number) - {user, *keys}:
+        raise click.UsageError(f"--as-number {min(strays)} must be the --user or a --key.")
+    groups = _public_keys(keys, listed, key_files, dialect)
+    public_keys = [join_key(key) for key in groups] or None
     if preview:
         # Without a file, nobody need name its columns, so no --key does not mean one group.
         if file is not None and not keys:
@@ -161,22 +158,23 @@ def aggregate(
         return
     if file is None or user is None:
         raise click.UsageError("Give FILE and --user, or else --preview.")
-    if destination is not None and destination.exists() and destination.samefile(file):
-        raise click.UsageError("--output would overwrite FILE.")
+    sources = [path for path in (file, *key_files) if path != STANDARD_INPUT]
+    if destination and destination.exists() and any(map(destination.samefile, sources)):
+        raise click.UsageError("--output would overwrite a file that is read.")
     reads_values = not set(query["metrics"]) <= set(COUNTS)
     with target.connect(uses_ledger=budget is not None) as dp:
         # A wrong parameter should not wait for a large file.
         dp.aggregation.preview(**query, public_keys=public_keys if keys else [ONLY_KEY])
         if reads_values and value is None:
             raise click.UsageError("Give --value for any metric but users and count.")
-        with output.working(f"Reading {output.printable(file.name)}"):
-            rows = data_file.read_rows(
-                file, dialect, user=user, keys=keys, value=value if reads_values else None
-            )
-        for kind in rows.case_twins:
-            output.note(
-                f"Warning: some {kind} differ only in letter case, and count as different. "
-                "--ignore-case joins them."
+        with output.working(f"Reading {output.printable(title_of(file))}"):
+            rows = file_rows.read_rows(
+                file,
+                dialect,
+                user=user,
+                keys=keys,
+                value=value if reads_values else None,
+                public_keys=groups,
             )
         with output.working("Capping each person's rows and adding noise"):
             table = dp.aggregation.aggregate(
@@ -189,22 +187,21 @@ def aggregate(
                 request_id=request_id,
                 windows=windows,
             )
-    report = aggregate_report.Report(table, keys or ["group"], query["alpha"])
+    report = aggregate_report.Report.of(table, keys or ["group"], query["alpha"])
     _publish(report, as_json, destination, plot)
 
 
 def _public_keys(
-    keys: Sequence[str], listed: Sequence[str], file: Path | None, dialect: data_file.Dialect
-) -> list[str] | None:
+    keys: Sequence[str], listed: Sequence[str], files: Sequence[Path], dialect: Dialect
+) -> list[file_rows.Key]:
     if listed and len(keys) > 1:
         raise click.UsageError("With several --key columns, list the groups in --public-keys FILE.")
-    names = data_file.as_cells(listed, dialect) if listed else []
-    if file is None:
-        return names or None
-    if not keys:
+    if files and not keys:
         raise click.UsageError("--public-keys needs --key, to name its columns.")
-    shared = data_file.Dialect(encoding=dialect.encoding, ignore_case=dialect.ignore_case)
-    return [*names, *data_file.read_keys(file, shared, keys)]
+    groups: list[file_rows.Key] = [(key,) for key in listed]
+    for file in files:
+        groups += file_rows.read_key_file(file, keys, dialect)
+    return file_rows.listed_keys(groups, keys or [""], dialect)
 
 
 def _publish(

@@ -5,15 +5,18 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import click
 
+from epsilond.errors import RequestIdReused
 from epsilond.values.aggregation import COUNTS
-from epsilond.values.tables import AggregationPlan, Estimate, Table
+from epsilond.values.labels import Labels
+from epsilond.values.tables import AggregationPlan, Estimate, Table, reordered
 from epsilond_server.cli import output
-from epsilond_server.cli.data_file import split_key
+from epsilond_server.cli.files.spelling import NUMBER, split_key
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -23,6 +26,19 @@ class Report:
     table: Table
     key_columns: Sequence[str]
     alpha: float
+
+    @classmethod
+    def of(cls, table: Table, key_columns: Sequence[str], alpha: float) -> Self:
+        """With keys that are numbers in their order, before the others."""
+        keys = list(map(str, table.keys.tolist()))
+        try:
+            places = [list(map(_place, split_key(key, len(key_columns)))) for key in keys]
+        except ValueError:
+            # Only a stored table that has no column names can get this far.
+            raise RequestIdReused("was used with other columns", field="--request-id") from None
+        order = sorted(range(len(keys)), key=places.__getitem__)
+        table = reordered(table, Labels(texts=[keys[index] for index in order]), order)
+        return cls(table, key_columns, alpha)
 
     @property
     def metrics(self) -> list[str]:
@@ -59,6 +75,8 @@ class Report:
             output.note("More groups passed than one answer can hold. These are the largest.")
         if self.table.replayed:
             output.note("This is the stored answer to an earlier request. Nothing was charged.")
+        if self.table.replayed and self.table.column_names is None:
+            output.note("It was stored without its columns' names. Check that they are these.")
 
     def save(self, path: Path) -> None:
         try:
@@ -147,6 +165,12 @@ def _figure(number: float, unit: float = 0) -> str:
     return f"{number:.6g}" if decimals > 12 or abs(number) > 1e18 else f"{number:z,.{decimals}f}"
 
 
+def _place(cell: str) -> tuple[bool, Decimal, str]:
+    is_number = NUMBER.fullmatch(cell) is not None
+    return not is_number, Decimal(cell if is_number else 0), cell
+
+
 def _inert(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    return f"'{text}" if text.startswith(_STARTS_A_FORMULA) else text
+    is_negative_number = text.startswith("-") and NUMBER.fullmatch(text)
+    return f"'{text}" if text.startswith(_STARTS_A_FORMULA) and not is_negative_number else text

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -33,6 +33,13 @@ def options(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
 
 
+def only_once(_: click.Context, __: click.Parameter, given: Sequence[str]) -> str | None:
+    """For a `multiple` option that names one thing. Click would silently keep the last."""
+    if len(set(given)) > 1:
+        raise click.BadParameter(f"takes one name, got {' and '.join(map(repr, given))}")
+    return given[0] if given else None
+
+
 def client_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --address and --json. The command gets `target` and `as_json`."""
 
@@ -53,7 +60,9 @@ def client_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 spend_options = options(
-    click.option("--budget", metavar="NAME", help="The budget to charge."),
+    click.option(
+        "--budget", multiple=True, callback=only_once, metavar="NAME", help="The budget to charge."
+    ),
     click.option(
         "--request-id", metavar="ID", help="Names the release: a rerun gets the same answer, free."
     ),

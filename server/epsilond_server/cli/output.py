@@ -19,6 +19,8 @@ from rich.text import Text
 
 # Wide enough that no number is ever folded or cut when the output goes to a file.
 _UNLIMITED_WIDTH = 10_000
+PRIVATE = "private, not for publication"
+"""Marks whatever a command says that depends on the rows, with no noise."""
 
 
 def print_json(value: object) -> None:
@@ -69,6 +71,10 @@ def print_table(
 def note(message: str) -> None:
     """Say something beside the result, where a pipe will not pick it up."""
     click.echo(message, err=True)
+
+
+def warn_privately(message: str) -> None:
+    note(f"Warning ({PRIVATE}): {printable(message)}")
 
 
 @contextlib.contextmanager

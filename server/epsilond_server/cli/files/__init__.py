@@ -1,0 +1,1 @@
+"""Reads the rows of `epsilond aggregate`. No message shows a cell."""

@@ -1,0 +1,91 @@
+"""Reads the column of values: typed cells as the SDK does, and text by the dialect."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from epsilond.columns.libraries import Mask
+from epsilond.columns.values import ValueColumn, read_values
+from epsilond.values.arrays import FloatArray
+from epsilond_server.cli import output
+from epsilond_server.cli.files.dialect import PADDING, Dialect, Sheet, bad_row
+
+_THOUSANDS_OR_DECIMALS = r"^[-+−]?[1-9]\d{0,2}\.\d{3}$"
+_ANY_SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
+
+
+def read_amounts(sheet: Sheet, dialect: Dialect, counted: Mask) -> ValueColumn:
+    """The last column of the sheet. Only the rows that are `counted` need hold numbers."""
+    heading, column = sheet.headings[-1], sheet.columns[-1]
+    field = f"column {heading!r}"
+    marks = _parse(pa.array(dialect.missing, pa.string()), dialect)
+    if _is_text(column.type):
+        texts = pc.utf8_trim(column.cast(pa.string()).fill_null(""), PADDING)
+        values, present = _parse(texts, dialect), ~_is_in(texts, ["", *dialect.missing])
+        _check_points(texts, counted & present, sheet, dialect, field)
+    else:
+        typed = read_values(field, column)
+        values, present = typed.values, typed.present
+        if pa.types.is_floating(column.type):
+            with np.errstate(over="ignore"):
+                marks = marks.astype(f"f{column.type.byte_width}").astype(float)
+        for mark in {"nan", "inf", "-inf"} & set(map(str.lower, dialect.missing)):
+            present = present & ~np.isclose(values, float(mark), equal_nan=True)
+    present = present & ~np.isin(values, marks)
+    if (is_bad := counted & present & ~np.isfinite(values)).any():
+        mark, place = "comma" if dialect.decimal_comma else "point", int(is_bad.argmax())
+        raise bad_row(
+            f"must hold finite numbers, with a decimal {mark} and no units, and "
+            f"{sheet.place(place)} does not; see --decimal-comma, --thousands and --missing",
+            field=field,
+        )
+    return ValueColumn(values, present & counted, (heading,))
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_text(kind.value_type)
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_in(texts: pa.ChunkedArray, listed: Sequence[str]) -> Mask:
+    return np.asarray(pc.is_in(texts, pa.array(listed, pa.string())), bool)
+
+
+def _parse(texts: pa.ChunkedArray | pa.Array, dialect: Dialect) -> FloatArray:
+    """NaN for a text that is no number."""
+    point = "," if dialect.decimal_comma else r"\."
+    whole = r"\d+"
+    separator = _ANY_SPACE if dialect.thousands == " " else re.escape(dialect.thousands or "")
+    if separator:
+        whole = rf"(\d+|[1-9]\d{{0,2}}({separator}\d{{3}})+)"
+    number = rf"^[-+−]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?$"
+    texts = pc.if_else(pc.match_substring_regex(texts, number), texts, "nan")
+    if separator:
+        texts = pc.replace_substring_regex(texts, separator, "")
+    for written, plain in (("−", "-"), ("+", ""), (",", ".")):
+        texts = pc.replace_substring(texts, written, plain)
+    return np.asarray(texts.cast(pa.float64()), float)
+
+
+def _check_points(
+    texts: pa.ChunkedArray, counted: Mask, sheet: Sheet, dialect: Dialect, field: str
+) -> None:
+    """Where commas do not separate cells, they may mark decimals, and then 1.234 is a thousand."""
+    if sheet.delimiter in (None, ",") or dialect.decimal_comma is not None:
+        return
+    has_point = counted & np.asarray(pc.match_substring(texts, "."), bool)
+    doubtful = counted & np.asarray(pc.match_substring_regex(texts, _THOUSANDS_OR_DECIMALS), bool)
+    if not doubtful.any() or 2 * doubtful.sum() < has_point.sum():
+        return
+    message = (
+        f"has numbers whose point could mark thousands or decimals, the first on "
+        f"{sheet.place(int(doubtful.argmax()))}; give --thousands . or --decimal-point"
+    )
+    # Spreadsheets choose semicolons exactly where the decimal mark is a comma.
+    if sheet.delimiter == ";":
+        raise bad_row(message, field=field)
+    output.warn_privately(f"{field} {message}. They were read as decimals.")

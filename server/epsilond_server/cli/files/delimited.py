@@ -1,0 +1,149 @@
+"""Reads the named columns of a CSV file as text, in one pass."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from epsilond.errors import InvalidArgument
+from epsilond.values.arrays import IntArray
+from epsilond_server.cli import output
+from epsilond_server.cli.files import header
+from epsilond_server.cli.files.dialect import SPACES, Dialect, Sheet, bad_row, find_columns
+from epsilond_server.cli.files.header import STAND_IN, Header
+
+# Few enough that a batch stays in the processor's cache.
+_BATCH_ROWS = 2_000
+_LONGEST_CELL = 2**21
+_QUOTE_ADVICE = "Mend the quote, or give --no-quotes to read each line as a row"
+
+
+def read(file: BinaryIO, names: Sequence[str], dialect: Dialect, title: str) -> Sheet:
+    csv.field_size_limit(_LONGEST_CELL)
+    try:
+        return _read(io.TextIOWrapper(file, dialect.encoding), names, dialect, title)
+    except UnicodeError:
+        message = (
+            f"is not text in the encoding {dialect.encoding}; give its --encoding, such as "
+            "windows-1252, utf-16 or utf-16-le, or save it as UTF-8"
+        )
+        raise InvalidArgument(message, field=title) from None
+    except csv.Error:
+        message = f"has a cell of over {_LONGEST_CELL:,} characters in its first lines"
+        raise InvalidArgument(message, field=title) from None
+
+
+def _read(text: Iterator[str], names: Sequence[str], dialect: Dialect, title: str) -> Sheet:
+    top = list(itertools.islice(text, dialect.skip, dialect.skip + header.MOST_TITLE_LINES))
+    top[:1] = [line.removeprefix("\N{BYTE ORDER MARK}") for line in top[:1]]
+    found = header.find_header(top, names, dialect, title)
+    if any(line.strip() for line in top[: found.start]):
+        output.note(f"The header is on line {dialect.skip + found.start + 1:,}.")
+    records = _Records(itertools.chain(top[found.start :], text), found, dialect, title)
+    (headings,), _ = records.take(1)
+    places = find_columns(names, headings, field=title)
+    chunks: list[list[pa.Array]] = [[] for _ in places]
+    lines = []
+    while (batch := records.take(_BATCH_ROWS))[0]:
+        rows, starts = batch
+        if headings in rows:
+            # Files that were joined end to end repeat their header.
+            rows = [[""] * len(row) if row == headings else row for row in rows]
+        lines.append(starts)
+        for column, place in zip(chunks, places, strict=True):
+            column.append(pa.array(list(map(itemgetter(place), rows)), pa.string()))
+    records.warn()
+    columns = [pa.chunked_array(column, pa.string()) for column in chunks]
+    if len(found.delimiter) > 1:
+        columns = [pc.replace_substring(column, STAND_IN, found.delimiter) for column in columns]
+
+    def place_of(row: int) -> str:
+        line = lines[row // _BATCH_ROWS][row % _BATCH_ROWS]
+        return f"line {line:,} (row {row + 1:,} below the header)"
+
+    return Sheet([headings[at].strip() for at in places], columns, place_of, found.delimiter)
+
+
+class _Records:
+    """Gives each record the header's width, and watches for one that has swallowed others."""
+
+    def __init__(self, lines: Iterator[str], found: Header, dialect: Dialect, title: str) -> None:
+        self._reader: Any = header.records(lines, found.delimiter, dialect)
+        self._header = found
+        self._dialect = dialect
+        self._title = title
+        self._first_short: int | None = None
+        self._tallest = (1, 0)
+
+    def take(self, most: int) -> tuple[list[list[str]], IntArray]:
+        """The next records, and the line on which each starts."""
+        before = self._reader.line_num
+        rows: list[list[str]] = []
+        is_cut_off = False
+        try:
+            rows.extend(itertools.islice(self._reader, most))
+        except csv.Error:
+            is_cut_off = True
+        heights = np.ones(len(rows), np.int64)
+        if self._reader.line_num - before != len(rows):
+            heights += np.array(["".join(row).count("\n") for row in rows], np.int64)
+        first = self._dialect.skip + self._header.start + before + 1
+        starts = first + np.cumsum(heights) - heights
+        for index in (heights > 1).nonzero()[0].tolist():
+            self._check_tall(rows[index], int(starts[index]))
+        if is_cut_off:
+            message = f"line {first + heights.sum():,} starts a cell of over {_LONGEST_CELL:,} "
+            raise bad_row(f"{message}characters. {_QUOTE_ADVICE}", field=self._title)
+        if set(map(len, rows)) - {self._header.width}:
+            rows = list(map(self._padded, rows, starts.tolist()))
+        return rows, starts
+
+    def warn(self) -> None:
+        if self._first_short is not None:
+            output.warn_privately(
+                f"some rows have fewer cells than the header, the first on line "
+                f"{self._first_short:,}. Their last cells were read as empty."
+            )
+        height, line = self._tallest
+        if height > 1:
+            output.warn_privately(
+                f"a quote on line {line:,} starts a cell of {height:,} lines. If it is a stray "
+                "quote, give --no-quotes. If cells do span lines, --multiline ends this warning."
+            )
+
+    def _check_tall(self, row: list[str], line: int) -> None:
+        if self._dialect.multiline:
+            return
+        delimiter = self._header.delimiter
+        mark = {SPACES: None}.get(delimiter, delimiter if len(delimiter) == 1 else STAND_IN)
+        later = (mark or " ").join(row).rstrip("\n").split("\n")[1:]
+        like_rows = [len(text.split(mark)) == self._header.width for text in later if text.strip()]
+        if 2 * sum(like_rows) > len(like_rows):
+            raise bad_row(
+                f"a quote on line {line:,} starts a cell of {len(later) + 1:,} lines, which look "
+                f"like rows. {_QUOTE_ADVICE}, or --multiline if it is one cell",
+                field=self._title,
+            )
+        self._tallest = max(self._tallest, (len(later) + 1, line))
+
+    def _padded(self, row: list[str], line: int) -> list[str]:
+        width = self._header.width
+        if len(row) == width:
+            return row
+        if not "".join(row).strip():
+            return [""] * width
+        # Between runs of spaces, an empty cell could have been in any column.
+        if len(row) > width or self._header.delimiter == SPACES:
+            raise bad_row(
+                f"line {line:,} has {len(row):,} cells, and the header has {width:,}; a row with "
+                "more or fewer cells usually has a separator in a cell, which needs quotes",
+                field=self._title,
+            )
+        self._first_short = self._first_short or line
+        return row + [""] * (width - len(row))

@@ -1,0 +1,95 @@
+"""Finds the header of a CSV file. It and the options fix the layout, and no row below it does."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from epsilond.errors import InvalidArgument
+from epsilond_server.cli.files.dialect import SPACES, Dialect, matches
+
+MOST_TITLE_LINES = 50
+_USUAL_DELIMITERS = (",", ";", "\t", "|")
+# The csv module splits at one character. This one is never assigned, so it can stand for several.
+STAND_IN = "\ufdd1"
+
+
+@dataclass(frozen=True, repr=False)
+class Header:
+    start: int
+    """How many lines are above it."""
+    delimiter: str
+    width: int
+
+
+def records(lines: Iterable[str], delimiter: str, dialect: Dialect) -> Any:
+    """A csv reader, whose `line_num` counts `lines`."""
+    if delimiter == SPACES:
+        lines, delimiter = (line.replace("\t", " ").strip() + "\n" for line in lines), " "
+        return _reader(lines, delimiter, dialect, skipinitialspace=True)
+    if len(delimiter) > 1:
+        lines, delimiter = _replaced(lines, delimiter), STAND_IN
+    return _reader(lines, delimiter, dialect, skipinitialspace=delimiter != " ")
+
+
+def find_header(top: Sequence[str], names: Sequence[str], dialect: Dialect, title: str) -> Header:
+    """The first of the lines `top` that holds every named column."""
+    for start in range(len(top)):
+        readings = dict(_readings(top[start:], dialect))
+        for delimiter, cells in readings.items():
+            if all(matches(name, cells) for name in names):
+                is_one_column = len(cells) == 1 and dialect.delimiter is None
+                return Header(start, STAND_IN if is_one_column else delimiter, len(cells))
+        # Below a header that lacks a name are people's rows, and none may pass for the header.
+        cells = max(readings.values(), key=lambda cells: sum(_found(names, cells)))
+        if any(_found(names, cells)) and sum(map(bool, cells)) > 1:
+            raise _lacking(names, cells, dialect.skip + start + 1, title)
+    raise InvalidArgument(_why_none(top, names, dialect), field=title)
+
+
+def _reader(lines: Iterable[str], delimiter: str, dialect: Dialect, **more: Any) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, **more)
+
+
+def _replaced(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    return (line.replace(delimiter, STAND_IN) for line in lines)
+
+
+def _readings(lines: Sequence[str], dialect: Dialect) -> Iterator[tuple[str, list[str]]]:
+    """The first record, by each delimiter that it could have."""
+    delimiters = _USUAL_DELIMITERS if dialect.delimiter is None else [dialect.delimiter]
+    if dialect.delimiter == " " and "  " in lines[0]:
+        delimiters = [SPACES]
+    for delimiter in delimiters:
+        yield delimiter, next(records(lines, delimiter, dialect))
+
+
+def _found(names: Sequence[str], cells: Sequence[str]) -> list[bool]:
+    return [bool(matches(name, cells)) for name in names]
+
+
+def _lacking(names: Sequence[str], cells: list[str], line: int, title: str) -> InvalidArgument:
+    found = _found(names, cells)
+    hint = f"line {line:,} looks like the header; if it is a title, give --skip {line}"
+    # A line with only a word or two of the header could be somebody's row, and is not shown.
+    if 2 * sum(found) > len(found) and not any("\n" in cell for cell in cells):
+        hint = f"its columns are {', '.join(cells)}"
+    return InvalidArgument(f"has no column {names[found.index(False)]!r}; {hint}", field=title)
+
+
+def _why_none(top: Sequence[str], names: Sequence[str], dialect: Dialect) -> str:
+    text = "".join(top).strip()
+    if not text:
+        return "is empty below the lines that --skip leaves out" if dialect.skip else "is empty"
+    if text.startswith(("{", "[")):
+        return "is JSON; save it as CSV or Parquet, or load it and give its columns to the SDK"
+    if "\0" in text:
+        return "is not text in this encoding; for UTF-16, give --encoding utf-16-le or utf-16-be"
+    absent = f"has no header with {' and '.join(map(repr, names))}"
+    if any(all(_found(names, line.split())) for line in top):
+        return f"{absent}; if spaces set its columns apart, give --delimiter {SPACES}"
+    return (
+        f"{absent} in its first {MOST_TITLE_LINES} lines; check the names, give --delimiter for "
+        "another separator, or --skip for a longer title"
+    )

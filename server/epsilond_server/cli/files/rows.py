@@ -1,0 +1,131 @@
+"""Turns a file's columns into the SDK's, which gives each typed cell its meaning."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from epsilond.columns.labels import LabelColumn, read_labels, zipped
+from epsilond.columns.rows import read_ids
+from epsilond.columns.values import ValueColumn
+from epsilond.errors import InvalidArgument
+from epsilond.values import cells
+from epsilond_server.cli.files import lookalikes, spelling
+from epsilond_server.cli.files.amounts import read_amounts
+from epsilond_server.cli.files.dialect import Dialect
+from epsilond_server.cli.files.opening import read_sheet
+
+Key = tuple[str, ...]
+"""A cell for each --key."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FileRows:
+    privacy_ids: LabelColumn
+    keys: LabelColumn | None
+    values: ValueColumn | None
+
+
+def read_rows(
+    path: Path,
+    dialect: Dialect,
+    *,
+    user: str,
+    keys: Sequence[str],
+    value: str | None,
+    public_keys: Sequence[Key],
+) -> FileRows:
+    sheet = read_sheet(path, [user, *keys, *([] if value is None else [value])], dialect)
+    parts: list[LabelColumn] = []
+    for name, heading, column in zip([user, *keys], sheet.headings, sheet.columns, strict=False):
+        labels = (read_labels if parts else read_ids)(f"column {heading!r}", column)
+        # Typed ids are never shown, so they need no spelling.
+        if parts or labels.kind == cells.TEXT or dialect.missing:
+            labels = _spelled(labels, name, dialect)
+        parts.append(replace(labels, names=(heading,)))
+    ids, *parts = parts
+    _check_lookalikes("ids", ids, set())
+    for index, part in enumerate(parts):
+        _check_lookalikes("keys", part, {key[index] for key in public_keys})
+    groups = _joined(parts, public_keys) if parts else None
+    counted = ids.present if groups is None else ids.present & groups.present
+    return FileRows(ids, groups, None if value is None else read_amounts(sheet, dialect, counted))
+
+
+def listed_keys(rows: Sequence[Key], keys: Sequence[str], dialect: Dialect) -> list[Key]:
+    """Public keys, tidied as the cells that they must match are."""
+    columns = []
+    for name, given in zip(keys, zip(*rows, strict=True), strict=False):
+        texts = _tidied(given, name, dialect)
+        if "" in texts:
+            message = f"the key {given[texts.index('')]!r} cannot match: such a cell is missing"
+            raise InvalidArgument(message, field="public keys")
+        columns.append(texts)
+    return list(zip(*columns, strict=True))
+
+
+def read_key_file(path: Path, keys: Sequence[str], dialect: Dialect) -> list[Key]:
+    """The rows that lack no cell. The file shares its encoding with the data, and no more."""
+    own = Dialect(encoding=dialect.encoding)
+    sheet = read_sheet(path, keys, own)
+    parts = []
+    for heading, column in zip(sheet.headings, sheet.columns, strict=True):
+        # A stored request holds these keys as 7.0 and 1.50, so its retry must too.
+        if column.type == pa.float64() or pa.types.is_decimal(column.type):
+            column = [None if cell is None else str(cell) for cell in column.to_pylist()]
+        parts.append(_spelled(read_labels(f"column {heading!r}", column), heading, own))
+    if not (found := list(zipped("public keys", parts).factorized[1])):
+        raise InvalidArgument("lists no key", field=path.name)
+    return found
+
+
+def _tidied(texts: Sequence[str], name: str, dialect: Dialect) -> list[str]:
+    """The empty text stands for a missing cell."""
+    texts = spelling.trimmed(texts)
+    if marks := set(dialect.missing):
+        # pandas writes -999 as -999.0 in a column that has an empty cell.
+        marks |= {f"{mark}.0" for mark in marks}
+        texts = ["" if text in marks else text for text in texts]
+    if name in dialect.as_number:
+        texts = list(map(spelling.as_number, texts))
+    return spelling.lowered(texts) if dialect.ignore_case else texts
+
+
+def _spelled(labels: LabelColumn, name: str, dialect: Dialect) -> LabelColumn:
+    """The column with text for its choices. Its kind still says what they spell."""
+    choices = labels.factorized[1]
+    if labels.kind == cells.TEXT:
+        return labels.renamed(text or None for text in _tidied(choices, name, dialect))
+    marks = {spelling.respell(mark, labels.kind) for mark in dialect.missing}
+    texts = (spelling.spell(label, labels.kind) for label in choices)
+    return labels.renamed(None if text in marks else text or None for text in texts)
+
+
+def _check_lookalikes(role: str, labels: LabelColumn, public: Set[str]) -> None:
+    if labels.kind == cells.TEXT:
+        lookalikes.check(role, labels.names[0], set(labels.factorized[1]), public)
+
+
+def _joined(parts: Sequence[LabelColumn], public_keys: Sequence[Key]) -> LabelColumn:
+    """One text for each row's key. A public key keeps the spelling that it was given in."""
+    groups = parts[0] if len(parts) == 1 else zipped("keys", parts)
+    choices = groups.factorized[1]
+    found = [(text,) for text in choices] if len(parts) == 1 else choices
+    if not public_keys:
+        return replace(groups.renamed(map(spelling.join_key, found)), kind=cells.TEXT)
+    given: dict[Key, str] = {}
+    for key in public_keys:
+        text = spelling.join_key(key)
+        if (first := given.setdefault(tuple(map(_as_cell, key, parts)), text)) != text:
+            raise InvalidArgument(f"{first} and {text} are one group", field="public keys")
+    return replace(groups.renamed(map(given.get, found)), kind=cells.TEXT)
+
+
+def _as_cell(text: str, column: LabelColumn) -> str:
+    if (spelled := spelling.respell(text, column.kind)) is not None:
+        return spelled
+    example = spelling.EXAMPLES.get(column.kind)
+    message = f"the key {text!r} cannot match the column {column.names[0]!r}, which holds "
+    such_as = "" if example is None else f", such as {example}"
+    raise InvalidArgument(f"{message}{column.kind}{such_as}", field="public keys")
