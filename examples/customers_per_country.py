@@ -16,10 +16,15 @@ import duckdb
 from epsilond import Client, Laplace, errors
 
 # Each customer counts once, in the country of most of their purchases. That choice reads only
-# their own rows, so adding or removing a customer changes one count, by one.
+# their own rows, so adding or removing a customer changes one count, by one. The layout is stated,
+# since DuckDB would otherwise guess it from the rows.
 COUNT_CUSTOMERS = """
     SELECT country, count(*) FROM (
-        SELECT mode(Country) AS country FROM read_csv($path, all_varchar = true)
+        SELECT mode(Country) AS country
+        FROM read_csv(
+            $path, all_varchar = true, header = true, skip = 0,
+            delim = ',', quote = '"', escape = '"', comment = ''
+        )
         WHERE CustomerID IS NOT NULL AND Country IS NOT NULL
         GROUP BY CustomerID
     ) GROUP BY country

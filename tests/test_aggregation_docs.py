@@ -53,6 +53,15 @@ def test_the_sql_recipe_holds_one_person_to_the_declared_sensitivities(recipe):
     assert [row[1:] for row in totals] == [(1, 0)] + [(1, most)] * recipe["MOST_SHOPS"]
 
 
+def test_the_sql_recipe_never_shows_a_group_as_one_person_spells_it(recipe):
+    db = duckdb.connect()
+    db.execute("CREATE TABLE orders (customer INTEGER, shop VARCHAR COLLATE NOCASE, amount DOUBLE)")
+    db.execute("INSERT INTO orders VALUES (0, 'nORTH', 1)")
+    db.execute("INSERT INTO orders SELECT n, 'North', 1 FROM range(1, 61) AS numbers(n)")
+    totals = sorted(db.execute(recipe["TOTALS"]).fetchall())
+    assert totals == [("North", 60, 6000), ("nORTH", 1, 100)]
+
+
 def test_the_sql_recipe_agrees_with_the_service(dp, recipe):
     """Each customer's orders are alike and all in one shop, so any choice gives the same sum."""
     db = recipe["db"]
