@@ -1,4 +1,4 @@
-"""A throw-away PostgreSQL server on a free loopback port."""
+"""A throw-away PostgreSQL server on a free loopback port, and a PgBouncer before it."""
 
 import itertools
 import os
@@ -18,6 +18,20 @@ from tests.support import needs
 
 PASSWORD = "throw-away-password"
 _ACCOUNT = "postgres"
+# In turn, so that a client's next transaction runs in another session whenever there is one.
+_POOLER = """
+[databases]
+* = host=127.0.0.1 port={database_port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = plain
+auth_file = users
+pool_mode = transaction
+default_pool_size = 4
+server_round_robin = 1
+"""
 
 
 def _programs():
@@ -35,6 +49,21 @@ def _as_account(account):
     return [needs.program("setpriv"), f"--reuid={account}", f"--regid={account}", "--clear-groups"]
 
 
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _wait_until_serving(url, process, log):
+    deadline = time.monotonic() + 60
+    while True:
+        with suppress(psycopg.OperationalError), psycopg.connect(url):
+            return
+        assert process.poll() is None, f"exit {process.returncode}\n{log()}"
+        assert time.monotonic() < deadline, log()
+        time.sleep(0.05)
+
+
 class Postgres:
     """Use it as a context manager, and call `new_database()` for each ledger.
 
@@ -44,13 +73,12 @@ class Postgres:
     def __init__(self, *, fsync=False):
         self._fsync = fsync
         self._programs = _programs()
-        # PostgreSQL refuses to run as root.
+        # PostgreSQL and PgBouncer refuse to run as root.
         self._prefix = _as_account(_ACCOUNT) if os.geteuid() == 0 else []
         self._folder = Path(tempfile.mkdtemp(prefix="epsilond-postgres-"))
         self._numbers = itertools.count()
         self._process = None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
 
     def __enter__(self):
         (self._folder / "password").write_text(PASSWORD)
@@ -94,13 +122,27 @@ class Postgres:
     def start(self):
         options = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories="
         self._process = self._run("postgres", *options.split(), f"--fsync={self._fsync}")
-        deadline = time.monotonic() + 60
-        while True:
-            with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
-                return
-            assert self._process.poll() is None, f"exit {self._process.returncode}\n{self.log()}"
-            assert time.monotonic() < deadline, self.log()
-            time.sleep(0.05)
+        _wait_until_serving(self.url("postgres"), self._process, self.log)
+
+    @contextmanager
+    def pooler(self):
+        """PgBouncer in transaction mode. It gives a function from a direct URL to a pooled one."""
+        program = shutil.which("pgbouncer", path="/usr/sbin") or needs.program("pgbouncer")
+        port = _free_port()
+        (self._folder / "users").write_text(f'"epsilond" "{PASSWORD}"\n')
+        settings = self._folder / f"pgbouncer-{port}.ini"
+        settings.write_text(_POOLER.format(port=port, database_port=self.port))
+
+        def pooled(url):
+            return url.replace(f":{self.port}/", f":{port}/")
+
+        process = self._spawn(program, settings)
+        try:
+            _wait_until_serving(pooled(self.url("postgres")), process, self.log)
+            yield pooled
+        finally:
+            process.kill()
+            process.wait()
 
     def stop(self):
         """Stop at once with no checkpoint, so that the next start recovers as after a crash."""
@@ -140,6 +182,9 @@ class Postgres:
         return (self._folder / "log").read_text()
 
     def _run(self, name, *arguments):
+        return self._spawn(self.program(name), *arguments)
+
+    def _spawn(self, *arguments):
         with (self._folder / "log").open("a") as log:
-            command = [*self._prefix, self.program(name), *arguments]
+            command = [*self._prefix, *arguments]
             return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)

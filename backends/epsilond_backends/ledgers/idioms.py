@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+# In PostgreSQL, each statement must see what the last holder of a lock wrote.
+READ_COMMITTED = "BEGIN ISOLATION LEVEL READ COMMITTED"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Idioms:

@@ -1,14 +1,13 @@
 """The shared ledger: one PostgreSQL database under any number of replicas."""
 
-from epsilond_backends.ledgers.idioms import Idioms
+from epsilond_backends.ledgers.idioms import READ_COMMITTED, Idioms
 from epsilond_backends.ledgers.sql import SqlLedger
 
 _UNDEFINED_TABLE = "42P01"
 _IDIOMS = Idioms(
     driver="postgresql+psycopg",
     engine_options={"use_native_hstore": False},
-    # Each statement must see what the last holder of the lock wrote.
-    begin="BEGIN ISOLATION LEVEL READ COMMITTED",
+    begin=READ_COMMITTED,
     lock_schema=f"SELECT pg_advisory_xact_lock({int.from_bytes(b'epsilond')})",
     now="CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)",
     is_in_windows="= ANY (ARRAY(SELECT json_array_elements_text(CAST(:windows AS json))))",

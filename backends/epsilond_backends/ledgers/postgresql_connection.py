@@ -1,7 +1,7 @@
 """Connections to PostgreSQL that commit durably and never wait without end."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg.abc import RV, PQGen
@@ -9,22 +9,59 @@ from psycopg.conninfo import conninfo_to_dict
 
 from epsilond.errors import InvalidArgument
 from epsilond_backends.ledgers import sql
+from epsilond_backends.ledgers.idioms import READ_COMMITTED
 
-_SESSION_SETTINGS = """
-    SET default_transaction_isolation = 'read committed';
-    SET statement_timeout = '{seconds}s';
-    -- A replica that freezes while it holds a budget's lock must not stop the others for good.
-    SET idle_in_transaction_session_timeout = '{seconds}s';
-    -- Every statement looks up a key. A plan cached while the tables were tiny would scan them.
-    SET enable_seqscan = off;
-    SET enable_bitmapscan = off;
-    SET jit = off;
-    -- Planning a charge anew takes about as long as committing it.
-    SET plan_cache_mode = force_generic_plan;
-    -- Any other value already waits for the disk, and some also wait for a standby.
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off';
+# How much longer than the database's own timeout the client waits.
+_PATIENCE = 1.2
+_SETTINGS = """
+    SELECT set_config('default_transaction_isolation', 'read committed', {local}),
+        set_config('statement_timeout', '{seconds}s', {local}),
+        -- A replica that freezes while it holds a budget's lock must not stop the others for good.
+        set_config('idle_in_transaction_session_timeout', '{seconds}s', {local}),
+        -- Every statement looks up a key. A plan cached while the tables were tiny would scan them.
+        set_config('enable_seqscan', 'off', {local}),
+        set_config('enable_bitmapscan', 'off', {local}),
+        set_config('jit', 'off', {local}),
+        -- Planning a charge anew takes about as long as committing it.
+        set_config('plan_cache_mode', 'force_generic_plan', {local}),
+        -- Any other value already waits for the disk, and some also wait for a standby. It is set
+        -- all the same, so that a reload of the database's configuration cannot turn it off.
+        set_config(
+            'synchronous_commit',
+            coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'),
+            {local}
+        ),
+        -- PgBouncer would pass a name given at connection on to clients that give none.
+        set_config(
+            'application_name',
+            coalesce(nullif(current_setting('application_name'), ''), 'epsilond'),
+            {local}
+        )
 """
+
+
+def _settings(*, local: bool) -> bytes:
+    return _SETTINGS.format(seconds=sql.TIMEOUT_SECONDS, local=local).encode()
+
+
+class _PooledCursor(psycopg.Cursor[Any]):
+    """Gives each transaction its settings, since a pooler may run each in another session.
+
+    A lone statement gets a transaction of its own. All of it is sent at once, in one round trip.
+    """
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        connection = self.connection
+        if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            return super().execute(query, params, **options)
+        around = psycopg.Cursor(connection)
+        with connection.pipeline():
+            around.execute(READ_COMMITTED)
+            around.execute(_settings(local=True))
+            if query != READ_COMMITTED:
+                super().execute(query, params, **options)
+                around.execute("COMMIT")
+        return self
 
 
 class _ImpatientConnection(psycopg.Connection[Any]):
@@ -32,7 +69,7 @@ class _ImpatientConnection(psycopg.Connection[Any]):
 
     def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
         try:
-            return super().wait(gen, interval, timeout or 1.2 * sql.TIMEOUT_SECONDS)
+            return super().wait(gen, interval, timeout or _PATIENCE * sql.TIMEOUT_SECONDS)
         except psycopg.OperationalError:
             if self.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
                 self.close()
@@ -40,15 +77,28 @@ class _ImpatientConnection(psycopg.Connection[Any]):
 
 
 def connector(url: str) -> Callable[[], psycopg.Connection[Any]]:
-    defaults = {"connect_timeout": sql.TIMEOUT_SECONDS // 2, "application_name": "epsilond"}
+    defaults = {"connect_timeout": sql.TIMEOUT_SECONDS // 2}
     options: dict[str, Any] = defaults | _parse(url) | {"client_encoding": "utf8"}
 
     def connect() -> psycopg.Connection[Any]:
         connection = _ImpatientConnection.connect(autocommit=True, **options)
-        connection.execute(_SESSION_SETTINGS.format(seconds=sql.TIMEOUT_SECONDS).encode())
+        if _has_own_session(connection):
+            connection.execute(_settings(local=False))
+        else:
+            connection.cursor_factory = _PooledCursor
+            connection.prepare_threshold = None  # A prepared statement stays in its session.
         return connection
 
     return connect
+
+
+def _has_own_session(connection: psycopg.Connection[Any]) -> bool:
+    """A pooler that shares sessions greets its clients with a made-up process id.
+
+    It has to, as a client cancels a query by that id, and no one process will run them all.
+    """
+    found = connection.execute("SELECT pg_backend_pid()").fetchone()
+    return found == (connection.info.backend_pid,)
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -58,7 +108,7 @@ def _parse(url: str) -> dict[str, Any]:
         field="ledger",
     )
     try:
-        options = conninfo_to_dict(url)
+        options = conninfo_to_dict(url.strip())
     except psycopg.Error:
         raise refusal from None  # libpq's message quotes the URL.
     # A bare @ or / spills the password into these, and errors quote them.

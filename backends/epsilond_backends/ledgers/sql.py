@@ -46,7 +46,7 @@ class SqlLedger(Ledger):
         """Each budget as this process's last charge left it."""
 
     def create(self, terms: Terms) -> bool:
-        with self._cursor() as cursor, self._turn_to_write():
+        with self._writer() as cursor:
             cursor.execute(self._sql.create, rows.from_terms(terms))
             return cursor.rowcount == 1
 
@@ -75,7 +75,7 @@ class SqlLedger(Ledger):
         budget = seen.terms.name
         if (entry := decide(seen)) is None:
             return
-        with self._cursor() as cursor, self._turn_to_write():
+        with self._writer() as cursor:
             self._guesses.pop(budget, None)
             # A charge's number is a unique key, so the insert succeeds only if `seen` is still
             # current. Without windows, that one statement is the whole commit.
@@ -106,7 +106,7 @@ class SqlLedger(Ledger):
         return [rows.to_charge(row) for row in found]
 
     def delete_expired_answers(self) -> int:
-        with self._cursor() as cursor, self._turn_to_write():
+        with self._writer() as cursor:
             cursor.execute(self._sql.expire)
             return cursor.rowcount
 
@@ -118,7 +118,7 @@ class SqlLedger(Ledger):
         return nullcontext()
 
     def _check_store(self, cursor: Cursor) -> None:
-        """Raise `HistoryLost` if the store is another one. It runs before and after each use."""
+        """Raise `HistoryLost` if the store was swapped. It runs before a use, and after a write."""
 
     def _is_loss(self, fault: BaseException) -> bool:
         """Whether the driver's error says that tables which were there are gone or damaged."""
@@ -169,6 +169,13 @@ class SqlLedger(Ledger):
         cursor.execute("COMMIT")
 
     @contextmanager
+    def _writer(self) -> Iterator[Cursor]:
+        with self._cursor() as cursor:
+            with self._turn_to_write():
+                yield cursor
+            self._check_store(cursor)
+
+    @contextmanager
     def _cursor(self) -> Iterator[Cursor]:
         with self._loading:
             if not self._is_loaded:
@@ -181,7 +188,6 @@ class SqlLedger(Ledger):
                 cursor = connection.cursor()
                 self._check_store(cursor)
                 yield cursor
-                self._check_store(cursor)
             except self._faults:
                 connection.invalidate()
                 # After a restart of the database the idle connections are dead too.

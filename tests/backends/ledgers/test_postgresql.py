@@ -7,6 +7,7 @@ from epsilond_backends.ledgers import sql
 from epsilond_backends.ledgers.postgresql import PostgresqlLedger
 from tests.support.ledgers import ANSWER, run_sql, spend, terms
 from tests.support.postgres import PASSWORD
+from tests.support.serving import until
 
 
 @pytest.fixture
@@ -39,6 +40,19 @@ def test_commits_wait_for_the_disk_whatever_the_default(ledger, ledger_url):
     run_sql(ledger_url, f"ALTER DATABASE {ledger_url.split('/')[-1]} SET synchronous_commit = off")
     with ledger._cursor() as cursor:
         assert cursor.execute("SHOW synchronous_commit").fetchall() == [("on",)]
+
+
+def test_a_reload_of_the_configuration_does_not_make_commits_lazy(ledger, ledger_url):
+    ledger.create(terms())
+    try:
+        run_sql(ledger_url, "ALTER SYSTEM SET synchronous_commit = off")
+        run_sql(ledger_url, "SELECT pg_reload_conf()")
+        until(lambda: run_sql(ledger_url, "SHOW synchronous_commit") == [("off",)])
+        with ledger._cursor() as cursor:
+            assert cursor.execute("SHOW synchronous_commit").fetchall() == [("on",)]
+    finally:
+        run_sql(ledger_url, "ALTER SYSTEM RESET synchronous_commit")
+        run_sql(ledger_url, "SELECT pg_reload_conf()")
 
 
 def test_a_charge_reads_no_more_rows_as_the_history_grows(ledger):
