@@ -16,8 +16,9 @@ from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-from epsilond.errors import InvalidArgument, LimitExceeded
+from epsilond.errors import InvalidArgument, LimitExceeded, Unsupported
 from epsilond.values import checks
+from epsilond.values.unforeseen import UnforeseenEvent
 
 # No server setting can go past this, so nothing larger is worth building.
 MAX_GROUP_SIZE = 65_536
@@ -175,6 +176,7 @@ class Composed:
         checks.apply(self, events=checks.each(check_event, least=1))
 
 
+# No kind may derive from another, or code that knows only the base would price it as that.
 Event: TypeAlias = (
     Gaussian
     | Laplace
@@ -198,11 +200,13 @@ def check_event(field: str, value: Any) -> Event:
 
 
 def walk(event: Event) -> Iterator[tuple[Event, int, int]]:
-    """Yield each node of the tree, its level (1 at the root) and how many times it runs."""
+    """Yield each node of the tree, its level (1 at the root) and how many times it runs.
+
+    Raises `errors.Unsupported` at a kind that is not listed here, which may hold other events.
+    """
     pending = [(event, 1, 1)]
     while pending:
         node, level, runs = pending.pop()
-        yield node, level, runs
         match node:
             case Composed():
                 pending.extend((child, level + 1, runs) for child in reversed(node.events))
@@ -210,6 +214,14 @@ def walk(event: Event) -> Iterator[tuple[Event, int, int]]:
                 pending.append((node.event, level + 1, runs * node.count))
             case PoissonSampled() | SampledWithoutReplacement():
                 pending.append((node.event, level + 1, runs))
+            case Gaussian() | Laplace() | DiscreteLaplace() | MixtureOfGaussians():
+                pass
+            case Zcdp() | RandomizedResponse() | EpsilonDelta() | UnforeseenEvent():
+                pass
+            case _:
+                message = f"holds a {type(node).__name__}, which is not a known kind of event"
+                raise Unsupported(message, field="event")
+        yield node, level, runs
 
 
 def dp_sgd(

@@ -78,6 +78,18 @@ class DropsRepeatCount(TightAccountant):
         return super().epsilon(question, delta)
 
 
+class ListsWhatItRefuses(TightAccountant):
+    def supports(self, event, adjacency):
+        refused = events.Zcdp | events.SampledWithoutReplacement
+        return not any(isinstance(node, refused) for node, _, _ in events.walk(event))
+
+
+class SkipsWhatNeverRuns(TightAccountant):
+    def supports(self, event, adjacency):
+        is_idle = isinstance(event, events.Repeated) and event.count == 0
+        return is_idle or super().supports(event, adjacency)
+
+
 class ChecksBeforeLocking(SqliteLedger):
     """Its writes are atomic and in order. Only the decision is made too early."""
 

@@ -43,7 +43,11 @@ class Accountant(ABC):
 
     @abstractmethod
     def supports(self, event: Event, adjacency: Adjacency) -> bool:
-        """Whether the tree is made of kinds of event that this accountant can price."""
+        """Whether this accountant knows the adjacency, and can price every event in the tree.
+
+        List what it understands and refuse the rest: later releases add events and adjacencies.
+        That goes for an event that is repeated zero times or never sampled, too.
+        """
 
     @abstractmethod
     def epsilon(self, question: Question, delta: float) -> Bound:

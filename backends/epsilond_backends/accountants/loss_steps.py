@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from epsilond import events
+from epsilond.errors import Unsupported
 from epsilond.events import Adjacency
 from epsilond_backends.accountants.parts import Part, pure_epsilon
 
@@ -118,7 +119,7 @@ def steps_of(part: Part, adjacency: Adjacency) -> list[Step]:
     noise, rate = part.noise, part.rate
     directions = [_Direction.REMOVE] if rate == 1 else [_Direction.REMOVE, _Direction.ADD]
     match noise:
-        case events.Gaussian() if rate < 1 and adjacency is Adjacency.REPLACE_ONE:
+        case events.Gaussian() if rate < 1 and adjacency == Adjacency.REPLACE_ONE:
             # The two records pull opposite ways from the sample that holds neither.
             loss = mechanisms.GaussianPrivacyLoss(
                 2 * noise.noise_multiplier, sampling_prob=rate, adjacency_type=_Direction.REPLACE
@@ -133,11 +134,12 @@ def steps_of(part: Part, adjacency: Adjacency) -> list[Step]:
             return _mixture(noise.standard_deviation, noise.sensitivities, noise.probabilities)
         case events.DiscreteLaplace():
             return _discrete_laplace(noise, rate)[: len(directions)]
-        case _:
+        case events.RandomizedResponse() | events.EpsilonDelta():
             epsilon = pure_epsilon(part)
             others = noise.num_buckets - 2 if isinstance(noise, events.RandomizedResponse) else 0
             odds = np.array([1, others * math.exp(-epsilon), math.exp(-epsilon)])
             return [_Atoms(np.array([epsilon, 0, -epsilon]), odds / odds.sum())]
+    raise Unsupported(f"no loss distribution is known for {type(noise).__name__}", field="event")
 
 
 def _mixture(deviation: float, shifts: Sequence[float], chances: Sequence[float]) -> list[Step]:

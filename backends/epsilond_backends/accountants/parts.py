@@ -51,8 +51,10 @@ class _NoFlatForm(Exception):
 
 def flatten(event: events.Event, adjacency: Adjacency) -> Parts | None:
     """How many times each part runs, or None for a tree that cannot be written this way."""
+    if adjacency not in (Adjacency.ADD_OR_REMOVE_ONE, Adjacency.REPLACE_ONE):
+        return None
     try:
-        return _merge_gaussians(_flatten(event, adjacency))
+        return _merge_gaussians(_flatten(event, Adjacency(adjacency)))
     except _NoFlatForm:
         return None
 
@@ -104,10 +106,11 @@ def _flatten(event: events.Event, adjacency: Adjacency) -> Parts:
                 raise _NoFlatForm
             return _sample(inner, event.sampling_probability, adjacency, fixed_size=False)
         case events.SampledWithoutReplacement():
+            inner = _flatten(event.event, adjacency)
             if adjacency is not Adjacency.REPLACE_ONE or open_samples.names_its_members(event):
                 raise _NoFlatForm
             rate = _round_up(Fraction(event.sample_size, event.population_size))
-            return _sample(_flatten(event.event, adjacency), rate, adjacency, fixed_size=True)
+            return _sample(inner, rate, adjacency, fixed_size=True)
         case _:
             noise = _scale_to_neighbours(event, adjacency)
             return Counter([Part(noise)] if noise else [])
@@ -150,6 +153,8 @@ def _scale_to_neighbours(noise: Noise, adjacency: Adjacency) -> Noise | None:
             return events.Zcdp(rho) if rho > 0 else None
         case events.EpsilonDelta():
             return noise if noise.epsilon > 0 or noise.delta > 0 else None
+        case _:
+            raise _NoFlatForm
 
 
 def _additive(kind: type[events.Gaussian | events.Laplace], multiplier: float) -> Noise:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from epsilond.events import Adjacency, Zcdp
+from epsilond import events
+from epsilond.events import Adjacency
 from epsilond.values import checks
 from epsilond_backends.accountants.interface import Bound, Question
 from epsilond_backends.accountants.parts import Part, Parts
@@ -13,6 +14,15 @@ from epsilond_backends.accountants.parts_accountant import PartsAccountant
 if TYPE_CHECKING:
     from epsilond_backends.accountants.loss_grid import LossGrid
 
+# Not zCDP: that does not fix a loss distribution, and a Gaussian's does not bound it.
+_NOISES = (
+    events.Gaussian
+    | events.Laplace
+    | events.DiscreteLaplace
+    | events.MixtureOfGaussians
+    | events.RandomizedResponse
+    | events.EpsilonDelta
+)
 _GRID_FIELD = "options.grid"
 _check_grid = checks.real("from 1e-9 to 1", lambda grid: 1e-9 <= grid <= 1)
 
@@ -30,8 +40,7 @@ class PldAccountant(PartsAccountant):
         self._latest: LossGrid | None = None
 
     def takes(self, part: Part, adjacency: Adjacency) -> bool:
-        # A zCDP guarantee does not fix a loss distribution, and a Gaussian's does not bound it.
-        return not (part.fixed_size or isinstance(part.noise, Zcdp))
+        return isinstance(part.noise, _NOISES) and not part.fixed_size
 
     def epsilon_of_parts(self, parts: Parts, question: Question, delta: float) -> Bound:
         return Bound(upper=self._losses(parts, question).epsilon(delta))

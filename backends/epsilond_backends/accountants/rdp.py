@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from epsilond.events import Adjacency, MixtureOfGaussians
+from epsilond import events
+from epsilond.events import Adjacency
 from epsilond_backends.accountants.interface import Bound, Question
 from epsilond_backends.accountants.parts import Part, Parts
 from epsilond_backends.accountants.parts_accountant import PartsAccountant
@@ -12,15 +13,24 @@ from epsilond_backends.accountants.parts_accountant import PartsAccountant
 if TYPE_CHECKING:
     from epsilond_backends.accountants.renyi_curve import RenyiCurve
 
+_NOISES = (
+    events.Gaussian
+    | events.Laplace
+    | events.DiscreteLaplace
+    | events.Zcdp
+    | events.RandomizedResponse
+    | events.EpsilonDelta
+)
+
 
 class RdpAccountant(PartsAccountant):
     """Rényi accounting, as in TensorFlow Privacy and Opacus. It takes zCDP, but is not tight."""
 
     def takes(self, part: Part, adjacency: Adjacency) -> bool:
         is_poisson = part.rate < 1 and not part.fixed_size
-        if is_poisson and adjacency is Adjacency.REPLACE_ONE:
+        if is_poisson and adjacency != Adjacency.ADD_OR_REMOVE_ONE:
             return False
-        return not isinstance(part.noise, MixtureOfGaussians)
+        return isinstance(part.noise, _NOISES)
 
     def epsilon_of_parts(self, parts: Parts, question: Question, delta: float) -> Bound:
         return _curve(parts, question).epsilon(delta)

@@ -31,7 +31,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, OneofDescriptor
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from epsilond.errors import EpsilondError, InvalidArgument, LimitExceeded
+from epsilond.errors import EpsilondError, InvalidArgument, LimitExceeded, Unsupported
 from epsilond.wire import packed
 
 _UNSET: Any = object()
@@ -169,7 +169,10 @@ def _oneof_form(hint: Any, oneof: OneofDescriptor) -> Form:
 
     def write(message: Any, value: Any) -> None:
         kinds = [value.dtype] if isinstance(value, np.ndarray) else type(value).__mro__
-        next(by_type[kind] for kind in kinds if kind in by_type).write(message, value)
+        form = next((by_type[kind] for kind in kinds if kind in by_type), None)
+        if form is None:
+            raise Unsupported(f"a {type(value).__name__} has no form in {oneof.full_name}")
+        form.write(message, value)
 
     def read(message: Any, scrutiny: Scrutiny | None) -> Any:
         name = message.WhichOneof(oneof.name)

@@ -1,4 +1,4 @@
-"""The contract of an accountant: never below the truth, and rising where the truth rises."""
+"""The contract of an accountant: never below the truth, rising with it, refusing the unknown."""
 
 import functools
 import itertools
@@ -11,6 +11,7 @@ from epsilond_backends import precise
 from epsilond_backends.accountants.interface import Accountant, Bound, Question
 from epsilond_server.conformance.check import Check, require
 from epsilond_server.conformance.closed_forms import Known, known_events
+from epsilond_server.conformance.unknowns import UNKNOWN_ADJACENCY, unknown_events
 
 
 def checks(accountant: Accountant, options: Mapping[str, str]) -> list[Check]:
@@ -28,6 +29,8 @@ def checks(accountant: Accountant, options: Mapping[str, str]) -> list[Check]:
         ),
         Check("monotone", lambda: _monotone(accountant, options, supported)),
         Check("no noise, no privacy", lambda: _noiseless(accountant, options)),
+        Check("unknown events", lambda: _unknown_events(accountant, supported)),
+        Check("unknown adjacency", lambda: _unknown_adjacency(accountant)),
     ]
 
 
@@ -89,3 +92,23 @@ def _noiseless(accountant: Accountant, options: Mapping[str, str]) -> None:
         if accountant.supports(event, question.adjacency):
             epsilon = accountant.epsilon(question, 1e-5).upper
             require(epsilon == math.inf, f"{event} has epsilon {epsilon}, and not infinity")
+
+
+def _unknown_events(accountant: Accountant, supported: list[Known]) -> None:
+    for case in supported:
+        for what, event in unknown_events(case.event):
+            complaint = f"it supports {what}; list the kinds that it knows, and refuse the rest"
+            require(not _claims(accountant, event, case.adjacency), complaint)
+
+
+def _unknown_adjacency(accountant: Accountant) -> None:
+    for case in known_events():
+        complaint = f"it supports {case.name} under an unknown adjacency; list those that it knows"
+        require(not _claims(accountant, case.event, UNKNOWN_ADJACENCY), complaint)
+
+
+def _claims(accountant: Accountant, event: events.Event, adjacency: events.Adjacency) -> bool:
+    try:
+        return accountant.supports(event, adjacency)
+    except Exception:
+        return False  # The server takes that for a refusal too.

@@ -80,6 +80,9 @@ def test_the_guide_leads_from_an_empty_folder_to_a_passing_plugin(tmp_path):
         (broken.IgnoresL0, "privacy", "l0=3"),
         (broken.RealThresholdForIntegers, "threshold rate", "integers"),
         (broken.DropsRepeatCount, "a repeated Gaussian", "below the truth"),
+        (broken.ListsWhatItRefuses, "unknown events", "supports an unknown event;"),
+        (broken.ListsWhatItRefuses, "unknown adjacency", "under an unknown adjacency"),
+        (broken.SkipsWhatNeverRuns, "unknown events", "repeated 0 times"),
         (broken.ChecksBeforeLocking, "race for a budget", "granted where 12 fit"),
         (broken.ChecksBeforeLocking, "race for an id", "granted one request id"),
     ],
@@ -98,6 +101,15 @@ def test_the_command_reports_a_failure_and_goes_on(cli, tmp_path, monkeypatch):
     assert result.exit_code == 1
     assert "FAILED  a repeated Gaussian: epsilon" in result.stdout
     assert "ok      one Laplace" in result.stdout
+
+
+def test_the_command_fails_an_accountant_that_takes_the_unknown(cli, tmp_path, monkeypatch):
+    target = f"{broken.__name__}:SkipsWhatNeverRuns"
+    plugins.declare(tmp_path, {"epsilond.accountants": {"trusting": target}})
+    monkeypatch.syspath_prepend(tmp_path)
+    result = cli("check", "trusting", "--json")
+    failed = [check["check"] for check in json.loads(result.stdout) if not check["passed"]]
+    assert (result.exit_code, failed) == (1, ["unknown events"])
 
 
 @pytest.mark.parametrize(("name", "field"), [("nothing", "backend"), ("sqlite", "url")])

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from fractions import Fraction
 from functools import partial
+from typing import assert_never
 
 import numpy as np
 
@@ -83,6 +84,8 @@ def _basic_composition(runs: Counter[Step]) -> tuple[float, float, Fraction]:
                 bounds = np.maximum(pairs.response_epsilon(noise), 0)
             case steps.Guarantee() as noise:
                 bounds = np.full(2, noise.epsilon)
+            case _:
+                assert_never(step.noise)
         if step.rate < 1 and bounds[1]:
             sampled = pairs.sampled_loss(bounds[:, None], max(step.rate, steps.MIN_RATE))[:, 0]
             bounds = np.maximum(sampled, 0) * [step.rate >= steps.MIN_RATE, 1]

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from fractions import Fraction
+from typing import assert_never
 
 import numpy as np
 from scipy import special
@@ -59,6 +60,8 @@ def pair_of(step: steps.Step) -> Pair:
             pair = _guarantee_pair(noise)
         case steps.Response() as noise:
             pair = _response_pair(noise)
+        case _:
+            assert_never(step.noise)
     if step.rate < 1:
         pair = SampledPair(pair, step.rate)
     return ReplacedPair(pair) if step.replaced else pair

@@ -83,6 +83,9 @@ def supports(event: Event, adjacency: Adjacency) -> bool:
 
 def flatten(event: Event, adjacency: Adjacency) -> Counter[Step]:
     """Count the steps that can reveal something. Their order does not change the guarantee."""
+    if adjacency not in (Adjacency.ADD_OR_REMOVE_ONE, Adjacency.REPLACE_ONE):
+        message = f"the tight accountant cannot price under {adjacency}"
+        raise errors.Unsupported(message, field="adjacency")
     replacing = adjacency == Adjacency.REPLACE_ONE
     steps: Counter[Step] = Counter()
     match event:

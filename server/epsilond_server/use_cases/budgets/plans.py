@@ -13,6 +13,18 @@ EpsilonAt = Callable[[float], Awaitable[tuple[float, str]]]
 """Prices the plan at a delta under add-or-remove adjacency: the epsilon, and who found it."""
 
 _ROUND_UP = decimal.Context(prec=15, rounding=decimal.ROUND_CEILING)
+# Any other kind goes to an accountant, which refuses what it does not know.
+_FREE_UNLESS_RUN = (
+    events.Gaussian
+    | events.Laplace
+    | events.DiscreteLaplace
+    | events.MixtureOfGaussians
+    | events.Zcdp
+    | events.RandomizedResponse
+    | events.EpsilonDelta
+    | events.PoissonSampled
+    | events.SampledWithoutReplacement
+)
 
 
 async def cost_of_plan(plan: Plan, *, in_rho: bool, epsilon_at: EpsilonAt) -> ChargePart:
@@ -42,7 +54,7 @@ def _own_rho(event: events.Event) -> Decimal | None:
     with decimal.localcontext(_ROUND_UP, prec=40):
         for node, _, runs in events.walk(event):
             match node:
-                case _ if not runs:
+                case _ if not runs and isinstance(node, _FREE_UNLESS_RUN):
                     pass
                 case events.Composed() | events.Repeated():
                     pass

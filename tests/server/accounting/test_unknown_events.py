@@ -1,0 +1,153 @@
+"""Whatever reads events lists the kinds and adjacencies that it knows, and refuses the rest."""
+
+import asyncio
+import itertools
+import shutil
+import typing
+from decimal import Decimal
+
+import grpc
+import pytest
+
+from epsilond import Adjacency, errors, events
+from epsilond.v1 import accounting_pb2, event_pb2
+from epsilond.v1.accounting_pb2_grpc import AccountingServiceStub
+from epsilond.values.budgets import Plan
+from epsilond.values.unforeseen import UnforeseenEvent
+from epsilond_backends.accountants import open_samples
+from epsilond_backends.accountants.interface import Question
+from epsilond_backends.accountants.loss_steps import steps_of
+from epsilond_backends.accountants.parts import Part
+from epsilond_backends.accountants.pld import PldAccountant
+from epsilond_backends.accountants.rdp import RdpAccountant
+from epsilond_backends.accountants.tight import TightAccountant
+from epsilond_server.conformance.unknowns import UNKNOWN_ADJACENCY, unknown_events
+from epsilond_server.use_cases.accounting.panel import Panel
+from epsilond_server.use_cases.budgets.plans import cost_of_plan
+from tests.compatibility.releases import python
+from tests.support.needs import ROOT
+
+ACCOUNTANTS = {"tight": TightAccountant(), "rdp": RdpAccountant(), "pld": PldAccountant()}
+KNOWN = events.Gaussian(1)
+TREES = dict(unknown_events(KNOWN))
+
+
+def auto():
+    return Panel(ACCOUNTANTS, {}, 30)
+
+
+@pytest.mark.parametrize("accountant", ACCOUNTANTS.values(), ids=ACCOUNTANTS)
+def test_an_accountant_refuses_them_even_if_nobody_asks_what_it_supports(accountant):
+    questions = [Question(event=e, adjacency=a) for e in TREES.values() for a in Adjacency]
+    for question in [*questions, Question(event=KNOWN, adjacency=UNKNOWN_ADJACENCY)]:
+        assert not accountant.supports(question.event, question.adjacency), question
+        for ask in (accountant.epsilon, accountant.delta):
+            with pytest.raises(errors.Unsupported):
+                ask(question, 0.1)
+
+
+def test_auto_refuses_them():
+    for event, adjacency in itertools.product(TREES.values(), Adjacency):
+        with pytest.raises(errors.Unsupported):
+            auto().epsilon(Question(event=event, adjacency=adjacency), 1e-5)
+    with pytest.raises(errors.Unsupported):
+        auto().epsilon(Question(event=KNOWN, adjacency=UNKNOWN_ADJACENCY), 1e-5)
+
+
+@pytest.mark.parametrize("accountant", ACCOUNTANTS.values(), ids=ACCOUNTANTS)
+def test_an_adjacency_given_as_text_is_not_taken_for_the_default(accountant):
+    by_member, by_text = (
+        accountant.epsilon(Question(event=events.Laplace(1), adjacency=adjacency), 0).upper
+        for adjacency in (Adjacency.REPLACE_ONE, "replace_one")
+    )
+    assert by_member == by_text == 2
+
+
+def test_the_steps_behind_flattening_refuse_them_too():
+    part = Part(UnforeseenEvent())
+    assert not RdpAccountant().takes(part, Adjacency.ADD_OR_REMOVE_ONE)
+    assert not PldAccountant().takes(part, Adjacency.ADD_OR_REMOVE_ONE)
+    with pytest.raises(errors.Unsupported):
+        steps_of(part, Adjacency.ADD_OR_REMOVE_ONE)
+
+
+def test_an_unknown_event_is_not_trusted_to_keep_a_sample_secret():
+    poisson = TREES["an unknown event, sampled at rate 0.5"]
+    assert open_samples.may_be_shown(poisson, Adjacency.REPLACE_ONE)
+    assert open_samples.names_its_members(TREES["an unknown event, on a sample of 1 from 2"])
+
+
+def test_a_walk_never_passes_over_what_an_unknown_event_holds():
+    holders = [tree for what, tree in TREES.items() if "around" in what]
+    assert holders
+    for tree in holders:
+        with pytest.raises(errors.Unsupported, match=r"^event: holds a"):
+            list(events.walk(tree))
+
+
+@pytest.mark.parametrize("in_rho", [True, False])
+def test_no_budget_prices_a_plan_that_holds_one(in_rho):
+    for tree in TREES.values():
+        plan = Plan(event=KNOWN, delta=Decimal("1e-6"))
+        object.__setattr__(plan, "event", tree)
+
+        async def epsilon_at(delta, tree=tree):
+            found = auto().epsilon(Question(event=tree), delta)
+            return found.epsilon, found.accountant
+
+        with pytest.raises(errors.Unsupported):
+            asyncio.run(cost_of_plan(plan, in_rho=in_rho, epsilon_at=epsilon_at))
+
+
+def test_no_kind_of_event_derives_from_another():
+    kinds = typing.get_args(events.Event)
+    assert [pair for pair in itertools.permutations(kinds, 2) if issubclass(*pair)] == []
+
+
+def test_the_server_refuses_a_later_clients_event_and_adjacency(channel):
+    later = event_pb2.Event.FromString(b"\xfa\x07\x00")  # An empty message in field 127.
+    idle = event_pb2.Event(repeated={"event": later, "count": 0})
+    for fields, complaint in (
+        ({"event": idle}, "does not know"),
+        ({"event": {"gaussian": {"noise_multiplier": 1}}, "adjacency": 99}, "adjacency"),
+    ):
+        with pytest.raises(grpc.RpcError, match=complaint) as refusal:
+            AccountingServiceStub(channel).GetEpsilon(
+                accounting_pb2.GetEpsilonRequest(delta=1e-5, **fields)
+            )
+        assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+NEW_KIND = """
+@dataclass(frozen=True)
+class BestOf:
+    event: Event
+
+
+Event: TypeAlias = (
+    BestOf |"""
+
+TRIAL = """
+import pytest
+from epsilond import Client, errors, events
+from epsilond_backends.accountants.interface import Question
+from epsilond_server.registry import Registry
+from epsilond_server.use_cases.accounting.panel import Panel
+
+event = events.Repeated(events.BestOf(events.Gaussian(0)), 2)
+everyone = Registry().accountants.working
+for names in (["tight"], ["rdp"], ["pld"], ["tight", "rdp", "pld"]):
+    with pytest.raises(errors.Unsupported):
+        print(Panel({n: everyone[n] for n in names}, {}, 30).epsilon(Question(event=event), 1e-5))
+with pytest.raises(errors.Unsupported, match="BestOf"):
+    list(events.walk(event))
+with pytest.raises(errors.Unsupported, match="BestOf"), Client("{address}") as dp:
+    dp.accounting.epsilon(event, delta=1e-5)
+"""
+
+
+@pytest.mark.system
+def test_a_kind_that_is_only_added_to_the_list_of_events_is_refused_everywhere(tmp_path, server):
+    source = shutil.copytree(ROOT / "client/epsilond", tmp_path / "epsilond") / "events.py"
+    source.write_text(source.read_text().replace("Event: TypeAlias = (", NEW_KIND))
+    python("-c", TRIAL.replace("{address}", server.address), first_on_path=[tmp_path])
