@@ -23,6 +23,8 @@ _SUM_BITS = precise.PRECISION_BITS + 32
 class GaussianSteps(grid.Steps):
     """Mass proportional to f(z) = exp(-z²/(2·sigma²))."""
 
+    is_log_concave = True
+
     def __init__(self, sigma: Fraction) -> None:
         self._sigma = sigma
 

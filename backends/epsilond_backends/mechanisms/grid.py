@@ -38,6 +38,9 @@ _MAX_FLOAT = sys.float_info.max
 class Steps(ABC):
     """A distribution Z on the integers that is symmetric about zero."""
 
+    is_log_concave: bool = False
+    """Vouches that P(Z = z + 1)/P(Z = z) never rises with z."""
+
     @property
     @abstractmethod
     def scale(self) -> Fraction:
@@ -101,6 +104,7 @@ class GridNoise(Noise):
         integers_only: bool = False,
     ) -> None:
         self.rho = rho
+        self.is_log_concave = steps.is_log_concave
         self._steps = steps
         self._reserve = Reserve(steps.sample)
         self._exponent = exponent

@@ -19,6 +19,12 @@ class Noise(ABC):
     rho: float | None = None
     """Its own zCDP guarantee, if it has one. The shortest decimal of this must bound the truth."""
 
+    is_log_concave: bool = False
+    """Vouches that the noise is symmetric, and that the logarithm of its mass is concave.
+
+    Intervals near a threshold are then quicker to find, and fewer have to be widened.
+    """
+
     @abstractmethod
     def add_floats(self, values: FloatArray) -> FloatArray:
         """Each value plus independent noise. Raises `errors.Unsupported` if only for integers."""

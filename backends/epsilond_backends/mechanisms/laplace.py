@@ -18,6 +18,8 @@ from epsilond_backends.sampling.uniform import Integers
 class TwoSidedGeometric(grid.Steps):
     """Mass proportional to r^|z|, with r = exp(-1/scale). So P(Z >= k) = r^k/(1 + r) for k >= 0."""
 
+    is_log_concave = True
+
     def __init__(self, least_scale: Fraction) -> None:
         self._scale = geometric.drawable_scale(least_scale)
         self._asked_scale = least_scale

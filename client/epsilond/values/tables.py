@@ -27,6 +27,9 @@ class MetricNoise:
 
     If `per_row`, divide it by the group's rows. That gives, for a mean, its error, and for a
     percentile, the share of the rows by which its rank is off.
+
+    With private keys, the figures for `users` hold only in groups that really have the plan's
+    `threshold` of people. So does a mean's, if the plan has no part `count`.
     """
 
     metric: str
@@ -47,7 +50,10 @@ class AggregationPlan:
     threshold: int | None = None
     """A group of this many people has about even odds of being released."""
     reliable_users: int | None = None
-    """A group of this many people is released with probability 1 - alpha or more."""
+    """A group of this many people is released with probability 1 - alpha or more.
+
+    In a truncated table, it takes more people than either figure says.
+    """
     granularity: float | None = None
 
 
@@ -60,6 +66,7 @@ class Preview:
 class Estimate:
     """A noisy figure. The interval covers the figure of the capped and clamped rows.
 
+    It does so with probability 1 - alpha or more, given that the group is released.
     Counts are ints. Variances and percentiles have no interval.
     """
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from epsilond.values import arrays
 from epsilond.values import noise as values
+from epsilond_backends.mechanisms import thresholded
 from epsilond_backends.mechanisms.interface import Noise
 from epsilond_server.settings.limits import Limits
 from epsilond_server.use_cases.context import Context
@@ -65,7 +66,9 @@ class Noising:
             noised = add_noise(noise, request.values)
             # Sorted, since the request's order may tell which key has the largest total.
             kept = sorted((noised >= threshold).nonzero()[0].tolist(), key=request.keys.__getitem__)
-            intervals = noise.intervals(noised[kept], request.alpha)
+            intervals = thresholded.intervals(
+                noise, noised[kept], threshold=threshold, alpha=request.alpha
+            )
             return values.Histogram(
                 keys=[request.keys[index] for index in kept],
                 values=noised[kept],

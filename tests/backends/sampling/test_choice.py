@@ -29,6 +29,14 @@ def test_each_index_is_drawn_in_proportion_to_its_weight(penalties, rate, sizes)
     assert_mass_function(draws(penalties, rate, sizes, 4000), range(len(penalties)), expected)
 
 
+def test_doublings_multiply_sizes_past_64_bits():
+    penalties, sizes = np.array([0, 0, 3, 55]), np.array([2**64 - 1, 0, 5, 2**63], np.uint64)
+    doublings = np.array([0, 80, 66, 80])
+    drawn = [choice.choose(penalties, Fraction(1), sizes, doublings) for _ in range(2000)]
+    weights = sizes * 2.0**doublings * np.exp(-penalties)
+    assert_mass_function(drawn, range(4), weights / weights.sum())
+
+
 def test_a_weight_below_the_spread_of_the_proposal_keeps_its_true_share(monkeypatch):
     monkeypatch.setattr(choice, "_SPREAD_BITS", 0)
     expected = special.softmax([np.log(20), -1 + np.log(5), np.log(3)])

@@ -16,6 +16,7 @@ from epsilond import Client, errors
 from epsilond.v1 import aggregation_pb2 as pb
 from epsilond.v1 import aggregation_pb2_grpc
 from tests.support.needs import shared_file
+from tests.support.statistics import assert_rate
 from tests.support.wire import refused
 
 # At this epsilon a count is off with probability below e^-1000000.
@@ -332,7 +333,25 @@ def test_too_many_private_groups_give_the_largest_and_no_error(small, metrics):
     rows = {"privacy_ids": range(len(keys)), "keys": keys, "values": keys}
     table = small.aggregation.aggregate(**rows, metrics=metrics, bounds=(0, 1), **EXACT)
     assert table.truncated
-    assert list(table.groups) == [*range(len(table.groups) - 2), 150, 199]
+    assert {150, 199} < set(table.groups)
+
+
+def test_which_groups_are_cut_does_not_tell_whether_keys_came_as_numbers_or_texts(small):
+    def kept(kind, form):
+        def rows(ids):
+            return {"privacy_ids": {"integers": ids}, "keys": {kind: [form(n // 2) for n in ids]}}
+
+        batches = [{"rows": rows(range(n, n + 160))} for n in range(0, 1120, 160)]
+        messages = [{"query": QUERY}, *batches, {"end": True}]
+        with grpc.insecure_channel(small.address) as channel:
+            answer = upload(aggregation_pb2_grpc.AggregationServiceStub(channel), *messages)
+        return [int(key) for key in getattr(answer.keys, kind)]
+
+    tables = [kept("integers", int), kept("texts", str), kept("texts", "{:024}".format)]
+    assert len({len(keys) for keys in tables}) == 1
+    for keys in tables:
+        # Drawn without replacement, so the count varies less than a binomial one.
+        assert_rate(sum(key < 280 for key in keys), len(keys), 0.5)
 
 
 def test_on_real_purchases_the_caps_cost_far_more_than_the_noise(dp):

@@ -8,25 +8,13 @@ import pytest
 from scipy import optimize, stats
 
 from tests.support.statistics import assert_mass_function, assert_rate, assert_rate_at_most
+from tests.support.tables import GROUPS, like_groups
 
-GROUPS = 10_000
 WAYS = {
     "laplace": {"epsilon": 2.0},
     "gaussian": {"epsilon": 2.0, "delta": 1e-3, "mechanism": "gaussian"},
     "rho": {"rho": 0.5},
 }
-
-
-def like_groups(dp, values, *, groups=GROUPS, public=True, **query):
-    """Each group has one row for each of `values`, and each row is another person's."""
-    keys = np.repeat(np.arange(groups), len(values))
-    return dp.aggregation.aggregate(
-        privacy_ids=np.arange(len(keys)),
-        keys=keys,
-        values=np.tile(values, groups),
-        public_keys=np.arange(groups) if public else None,
-        **{"max_groups_per_user": 1} | query,
-    )
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
@@ -153,6 +141,7 @@ def test_a_percentile_misses_its_rank_by_no_more_than_its_margin(dp):
     )
     for column, noise, rank in zip(table.columns, table.plan.noise, (20, 100), strict=True):
         misses = np.abs(np.round(column.values) - rank)
-        assert_rate_at_most(np.count_nonzero(misses > noise.margin + 1), 300, 0.05)
-        assert noise.margin < 15
+        # The margin allows for the worst rows. These are spread out, and get a third of it.
+        assert_rate_at_most(np.count_nonzero(misses > noise.margin / 3), 300, 0.05)
+        assert noise.margin < 45
         assert misses.any()

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 
 from epsilond.values.aggregation import Bounds, Query
 from epsilond.values.labels import Labels
-from epsilond_server.use_cases.aggregation import capping
+from epsilond_server.use_cases.aggregation import capping, quantiles
 from epsilond_server.use_cases.aggregation.measures import Measures
-from epsilond_server.use_cases.aggregation.quantiles import Quantile
 from epsilond_server.use_cases.aggregation.totals import add_up
 from epsilond_server.use_cases.aggregation.upload import Columns
 from tests.support.statistics import assert_mass_function
@@ -54,10 +53,19 @@ def columns_of(rows):
     return Columns(np.array(people, np.int64), np.array(groups, np.int64), np.array(values), keys)
 
 
-def penalty_at_each_point(totals, measures, share):
-    quantile = Quantile(share, Fraction(1), 1)
-    runs = totals.runs(np.arange(GROUPS), len(measures.points))
-    return np.array([np.repeat(quantile.penalties(run), run.sizes) for run in runs])
+def misses_at(points, totals, measures, share):
+    """For each group, by how many rows each point misses the rank."""
+    return np.array(
+        [
+            [
+                max(
+                    0, sum(values < p) - share * len(values), share * len(values) - sum(values <= p)
+                )
+                for p in points
+            ]
+            for values in totals.sorted_values(np.arange(GROUPS), measures.query.bounds)
+        ]
+    )
 
 
 @settings(max_examples=60)
@@ -74,6 +82,9 @@ def test_removing_any_one_person_moves_nothing_past_its_sensitivity(
     capped = [
         rows[n] for kept in capping.cap(columns.people, columns.groups, **caps) for n in kept.rows
     ]
+    # Ranks change only at a value, so these stand for every candidate.
+    points = np.unique(np.clip(columns.values, *bounds))
+    points = [*points, *np.nextafter(points, np.inf), -np.inf]
     for person in {row[0] for row in rows}:
         others = [row for row in capped if row[0] != person]
         own = [row for row in rows if row[0] == person]
@@ -84,9 +95,9 @@ def test_removing_any_one_person_moves_nothing_past_its_sensitivity(
             assert np.count_nonzero(moves) <= most_groups
             assert moves.max() <= sensitivity
         share = next(iter(measures.quantiles.values()))
-        before, after = (penalty_at_each_point(t, measures, share) for t in (absent, present))
-        allowed = Quantile(share, Fraction(1), 1).sensitivity * most_groups * most_rows
-        assert np.abs(after - before).max(axis=1).sum() <= allowed
+        before, after = (misses_at(points, t, measures, share) for t in (absent, present))
+        rate = quantiles.calibrate(share, Fraction(1), most_groups * most_rows).rate
+        assert 2 * rate * np.abs(after - before).max(axis=1).sum() <= 1
 
 
 @given(ROWS, BOUNDS, st.randoms(use_true_random=False))
@@ -148,12 +159,13 @@ def test_a_quantile_is_drawn_with_the_odds_of_the_exponential_mechanism():
     low, offsets, share, epsilon = 2.0**52, [1, 3, 3, 4, 7], Fraction(1, 4), 3
     measures = measures_of(["p25"], (low, low + 8), 1, 1)
     totals = add_up(columns_of([(n, 0, low + x) for n, x in enumerate(offsets)]), measures)
-    (runs,) = totals.runs(np.array([0]), len(measures.points))
-    quantile = Quantile(share, Fraction(epsilon), 1)
+    (values,) = totals.sorted_values(np.array([0]), measures.query.bounds)
+    quantile = quantiles.calibrate(share, Fraction(epsilon), 1)
     rank = share * len(offsets)
     misses = [
         max(0, sum(x < point for x in offsets) - rank, rank - sum(x <= point for x in offsets))
         for point in range(9)
     ]
     weights = np.array([math.exp(-epsilon * miss / (2 * 0.75)) for miss in misses])
-    assert_rate_of_each([quantile.draw(runs) for _ in range(4000)], weights / weights.sum())
+    drawn = [quantile.draw(values, measures.candidates) - low for _ in range(4000)]
+    assert_rate_of_each(drawn, weights / weights.sum())

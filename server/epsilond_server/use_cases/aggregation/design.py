@@ -1,6 +1,9 @@
 """One query's table: its plan, which is public, and the drawing of it from exact totals."""
 
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 
 from epsilond.errors import InvalidArgument
 from epsilond.values.aggregation import Query
@@ -8,11 +11,14 @@ from epsilond.values.arrays import FloatArray, IntArray
 from epsilond.values.checks import INT64_MAX
 from epsilond.values.labels import Labels
 from epsilond.values.tables import AggregationPlan, MetricNoise, Table
+from epsilond_backends.aggregation import percentiles
+from epsilond_backends.aggregation.candidates import Candidates
+from epsilond_backends.mechanisms import thresholded
+from epsilond_backends.sampling import uniform
 from epsilond_server.settings.limits import Limits
 from epsilond_server.use_cases.aggregation.estimates import Estimates
 from epsilond_server.use_cases.aggregation.margins import margin
 from epsilond_server.use_cases.aggregation.measures import Measures
-from epsilond_server.use_cases.aggregation.quantiles import Points
 from epsilond_server.use_cases.aggregation.split import best_split
 from epsilond_server.use_cases.aggregation.totals import Totals
 from epsilond_server.use_cases.mechanisms import Mechanisms, add_noise
@@ -21,6 +27,20 @@ from epsilond_server.use_cases.mechanisms import Mechanisms, add_noise
 _BYTES_PER_CELL = 24
 _BYTES_PER_KEY = 8
 _BYTES_PER_PART = 400
+# The SDK may send numbers as integers or as texts this long, depending on the rows. Which groups
+# fit in an answer must not tell which it was.
+_LEAST_PRIVATE_KEY_BYTES = 24
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Selection:
+    """The groups that are shown, by key, with their noisy users."""
+
+    groups: IntArray
+    users: FloatArray
+    may_be_small: NDArray[np.bool_]
+    """Whether each may have fewer people than it took to be shown."""
+    truncated: bool
 
 
 class Design:
@@ -49,22 +69,26 @@ class Design:
 
     def draw(self, totals: Totals) -> Table:
         noisy: dict[str, FloatArray] = {}
-        groups, truncated = np.arange(len(totals.keys)), False
+        groups, selection = np.arange(len(totals.keys)), None
         if self.plan.threshold is not None:
-            groups, noisy["users"], truncated = self._select(totals, self.plan.threshold)
+            selection = self._select(totals, self.plan.threshold)
+            groups, noisy["users"] = selection.groups, selection.users
         for name, noise in self.split.noises.items():
             if name not in noisy:
                 noisy[name] = add_noise(noise, totals.sums[name][groups]).astype(float)
-        if (points := self.measures.points) is not None:
-            noisy |= self._quantiles(totals, groups, points)
+        if (candidates := self.measures.candidates) is not None:
+            noisy |= self._quantiles(totals, groups, candidates)
+        columns = [self._estimates.column(metric, noisy) for metric in self._query.metrics]
+        if selection is not None:
+            columns = [self._estimates.widened(c, selection.may_be_small) for c in columns]
         keys = totals.keys
         return Table(
             keys=Labels(texts=[keys.texts[group] for group in groups.tolist()])
             if keys.is_text
             else Labels(integers=keys.integers[groups]),
-            columns=[self._estimates.column(metric, noisy) for metric in self._query.metrics],
+            columns=columns,
             plan=self.plan,
-            truncated=truncated,
+            truncated=selection is not None and selection.truncated,
         )
 
     def _group_sizes(self) -> tuple[int, int]:
@@ -79,42 +103,52 @@ class Design:
         return threshold, min(reliable, INT64_MAX)
 
     def _noise(self, metric: str) -> MetricNoise:
-        if (points := self.measures.points) is None or metric not in self.split.quantiles:
+        if (candidates := self.measures.candidates) is None or metric not in self.split.quantiles:
             return self._estimates.noise[metric]
-        rows = self.split.quantiles[metric].rank_margin(len(points), self._query.alpha)
+        names, each = zip(*self.split.quantiles.items(), strict=True)
+        rows = percentiles.rank_margins(each, candidates, self._query.alpha)[names.index(metric)]
         return MetricNoise(metric=metric, margin=rows, per_row=True)
 
-    def _select(self, totals: Totals, threshold: int) -> tuple[IntArray, FloatArray, bool]:
-        """The groups that pass, by key; their noisy users; and whether any had to be cut."""
+    def _select(self, totals: Totals, threshold: int) -> _Selection:
+        noise, alpha = self.split.noises["users"], self._query.alpha
         (groups,) = (totals.sums["users"] >= self._query.min_users).nonzero()
-        users = add_noise(self.split.noises["users"], totals.sums["users"][groups])
-        groups, users = groups[users >= threshold], users[users >= threshold].astype(float)
+        users = add_noise(noise, totals.sums["users"][groups])
+        groups, users = groups[users >= threshold], users[users >= threshold]
         if totals.keys.is_text:
             # They are numbered as they arrived, which would tell whose row came first.
             texts = [totals.keys.texts[group] for group in groups.tolist()]
             order = sorted(range(len(texts)), key=texts.__getitem__)
             groups, users = groups[order], users[order]
         # A refusal here would depend on the noise. Cutting reads only what could be published.
-        largest = np.argsort(-users, kind="stable")
-        sizes = self._answer_sizes(totals.keys, groups[largest])
+        # Numbers sort otherwise as texts than as integers, so ties are broken by lot.
+        largest = np.lexsort((uniform.words(np.uint64, len(users)), users))[::-1]
+        sizes = self._answer_sizes(totals.keys, groups[largest], _LEAST_PRIVATE_KEY_BYTES)
         room = int(sizes.searchsorted(self._limits.max_message_bytes, side="right"))
         if self.measures.quantiles:
             room = min(room, self._limits.max_quantiles // len(self.measures.quantiles))
+        if truncated := room < len(groups):
+            # Given the others' noise, each group was kept for beating the first that was cut.
+            threshold = int(users[largest[room]]) + 1
         kept = np.sort(largest[:room])
-        return groups[kept], users[kept], room < len(groups)
+        lower = noise.intervals(users[kept], alpha).lower
+        may_be_small = thresholded.may_be_under(noise, lower, threshold=threshold, alpha=alpha)
+        return _Selection(groups[kept], users[kept].astype(float), may_be_small, truncated)
 
-    def _answer_sizes(self, keys: Labels, groups: IntArray) -> IntArray:
+    def _answer_sizes(self, keys: Labels, groups: IntArray, least_key_bytes: int = 0) -> IntArray:
         """A bound on the answer's bytes, with the first group, the first two, and so on."""
-        sizes = np.full(len(groups), _BYTES_PER_KEY + _BYTES_PER_CELL * len(self._query.metrics))
+        sizes = np.zeros(len(groups), np.int64)
         if keys.is_text:
             sizes += np.array([len(keys.texts[g].encode()) for g in groups.tolist()], np.int64)
+        sizes = np.maximum(sizes, least_key_bytes)
+        sizes += _BYTES_PER_KEY + _BYTES_PER_CELL * len(self._query.metrics)
         sizes[:1] += _BYTES_PER_PART * (len(self._query.metrics) + 2)
         return np.cumsum(sizes)
 
-    def _quantiles(self, totals: Totals, groups: IntArray, points: Points) -> dict[str, FloatArray]:
-        names = sorted(self.split.quantiles, key=self.measures.quantiles.__getitem__)
-        drawn = np.empty((len(groups), len(names)), np.int64)
-        for row, runs in zip(drawn, totals.runs(groups, len(points)), strict=True):
-            # Sorting keeps a higher percentile from coming out below a lower one.
-            row[:] = sorted(self.split.quantiles[name].draw(runs) for name in names)
-        return dict(zip(names, points.values(drawn).T, strict=True))
+    def _quantiles(
+        self, totals: Totals, groups: IntArray, candidates: Candidates
+    ) -> dict[str, FloatArray]:
+        names, each = zip(*self.split.quantiles.items(), strict=True)
+        drawn = np.empty((len(groups), len(names)))
+        for row, values in zip(drawn, totals.sorted_values(groups, candidates.bounds), strict=True):
+            row[:] = [percentile.draw(values, candidates) for percentile in each]
+        return dict(zip(names, percentiles.put_in_order(each, drawn.T), strict=True))

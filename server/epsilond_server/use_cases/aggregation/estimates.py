@@ -1,9 +1,12 @@
 """Turns noisy totals into metrics and intervals. It sees nothing else, so it costs no privacy."""
 
+import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from epsilond.values.aggregation import COUNTS
 from epsilond.values.arrays import FloatArray
@@ -42,6 +45,21 @@ class Estimates:
         values = self._variance(noisy) if metric == "variance" else noisy[metric]
         return MetricColumn(metric=metric, values=values, lower=_NO_INTERVAL, upper=_NO_INTERVAL)
 
+    def widened(self, column: MetricColumn, may_be_small: NDArray[np.bool_]) -> MetricColumn:
+        """Allows for groups that may have passed the threshold by their noise alone.
+
+        Only the figures that read the noisy `users` are touched. In a group of at least the
+        threshold each margin of that noise still holds, and so does any interval built from them.
+        A smaller group goes unmarked with probability at most alpha, and is otherwise covered.
+        """
+        lower, upper = column.lower, column.upper
+        if column.metric == "users":
+            lower = np.where(may_be_small, np.minimum(lower, self._measures.query.min_users), lower)
+        elif column.metric == "mean" and self._measures.is_count_selected:
+            lower = np.where(may_be_small, self._grid.bounds.lower, lower)
+            upper = np.where(may_be_small, self._grid.bounds.upper, upper)
+        return replace(column, lower=lower, upper=upper)
+
     def _noise(self, metric: str) -> MetricNoise:
         if metric in COUNTS:
             noise = self._noises[self._total_of(metric)]
@@ -49,8 +67,10 @@ class Estimates:
             reach = margin(noise, self._alpha)
             return MetricNoise(metric=metric, margin=reach, standard_deviation=deviation)
         grid = self._grid
+        # Each row is off by under a step, and how many rows there are is private.
+        rounding = grid.step * self._most_rows
         if metric == "mean":
-            return MetricNoise(metric=metric, margin=self._with_count(grid.radius), per_row=True)
+            return MetricNoise(metric=metric, margin=self._mean_margin + rounding, per_row=True)
         deviation = grid.step * math.sqrt(self._noises["sum"].describe().variance)
         if grid.centre:
             counting = math.sqrt(self._noises[self._measures.count].describe().variance)
@@ -58,9 +78,11 @@ class Estimates:
             reach = self._with_count(abs(grid.centre))
         else:
             reach = grid.step * margin(self._noises["sum"], self._alpha)
-        # Each row is off by under a step, and how many rows there are is private.
-        reach += grid.step * self._most_rows
-        return MetricNoise(metric=metric, margin=reach, standard_deviation=deviation)
+        return MetricNoise(metric=metric, margin=reach + rounding, standard_deviation=deviation)
+
+    @functools.cached_property
+    def _mean_margin(self) -> float:
+        return self._with_count(self._grid.radius)
 
     def _with_count(self, weight: float) -> float:
         summing, counting = self._noises["sum"], self._noises[self._measures.count]
@@ -78,7 +100,7 @@ class Estimates:
         grid, counts = self._grid, noisy[self._measures.count]
         rows = np.maximum(counts, 1)
         offsets = grid.step * noisy["sum"] / rows
-        reach = np.where(counts > 0, self.noise["mean"].margin / rows + grid.step, np.inf)
+        reach = np.where(counts > 0, self._mean_margin / rows + grid.step, np.inf)
         rounding = _ROUNDING * (np.abs(offsets) + abs(grid.centre) + reach)
         wide = _around("mean", grid.centre + offsets, reach + rounding)
         values, lower, upper = (

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from epsilond.values.arrays import FloatArray
+from epsilond.values.checks import INT64_MAX
 from epsilond_backends.mechanisms.interface import Noise
 
 _RUNGS = 32
@@ -16,7 +17,9 @@ _TAIL = 1 / 32
 def margin(noise: Noise, alpha: float) -> float:
     """The noise on an integer is at most this in size, except with probability `alpha`."""
     ends = noise.intervals(np.zeros(1, np.int64), alpha)
-    return float(max(-int(ends.lower[0]), int(ends.upper[0])))
+    reach = max(-int(ends.lower[0]), int(ends.upper[0]))
+    # An end that saturated bounds nothing. But a total is within 2^62, and an output within 2^63.
+    return float(reach if reach < INT64_MAX else 2**63 + 2**62)
 
 
 def joint_margin(first: tuple[Noise, float], second: tuple[Noise, float], alpha: float) -> float:

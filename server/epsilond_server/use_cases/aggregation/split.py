@@ -14,10 +14,11 @@ from epsilond.values.budgets import ChargePart
 from epsilond.values.mechanisms import MIN_EPSILON, MIN_RHO, DiscreteLaplace, Gaussian, Mechanism
 from epsilond.values.tables import AggregationPart
 from epsilond_backends import precise
+from epsilond_backends.aggregation.percentiles import Percentile
 from epsilond_backends.mechanisms import gaussian_privacy
 from epsilond_backends.mechanisms.interface import Noise
 from epsilond_server.use_cases.aggregation.measures import Measures
-from epsilond_server.use_cases.aggregation.quantiles import Quantile
+from epsilond_server.use_cases.aggregation.quantiles import calibrate
 from epsilond_server.use_cases.mechanisms import Mechanisms
 from epsilond_server.use_cases.releases import Cost, shortest_decimal
 
@@ -35,7 +36,7 @@ class _Way:
 @dataclass(frozen=True)
 class Split:
     noises: Mapping[str, Noise]
-    quantiles: Mapping[str, Quantile]
+    quantiles: Mapping[str, Percentile]
     parts: tuple[AggregationPart, ...]
     threshold_delta: float
     """0 if the keys are public."""
@@ -112,7 +113,7 @@ def _split(
     for name, share in measures.quantiles.items():
         epsilon, rho = _loss(query, way, shares[name])
         spent = Fraction(epsilon) if epsilon else _root_below(8 * Fraction(rho or 0))
-        quantiles[name] = Quantile(share, spent, query.max_groups_per_user * query.rows_per_group)
+        quantiles[name] = calibrate(share, spent, query.max_groups_per_user * query.rows_per_group)
         parts.append(AggregationPart(name=name, mechanism="exponential", epsilon=epsilon, rho=rho))
         rhos.append(spent**2 / 8)
     rho = query.rho

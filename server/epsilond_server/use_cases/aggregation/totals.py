@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from epsilond.values.arrays import IntArray
+from epsilond.values.aggregation import Bounds
+from epsilond.values.arrays import FloatArray, IntArray
 from epsilond.values.labels import Labels
 from epsilond_server.use_cases.aggregation import capping
 from epsilond_server.use_cases.aggregation.measures import Measures
-from epsilond_server.use_cases.aggregation.quantiles import POINT_BITS, Runs
 from epsilond_server.use_cases.aggregation.upload import Columns
 
-_GROUP_SHIFT = POINT_BITS + 1
+# An upload has at most 2^28 rows.
+_GROUP_SHIFT = 28
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -21,18 +22,20 @@ class Totals:
     sums: Mapping[str, IntArray]
     """By the measure's name, an integer for each key."""
     places: IntArray
-    """For quantiles, each group and point that has rows, as one number, in ascending order."""
-    rows_at: IntArray
+    """For quantiles, each kept row's group and index in `values`, as one number, ascending."""
+    values: FloatArray
 
-    def runs(self, groups: IntArray, points: int) -> Iterator[Runs]:
+    def sorted_values(self, groups: IntArray, bounds: Bounds) -> Iterator[FloatArray]:
+        """The kept values of each group, clamped."""
         starts, ends = (self.places.searchsorted(g << _GROUP_SHIFT) for g in (groups, groups + 1))
         for span in map(slice, starts.tolist(), ends.tolist()):
-            taken = self.places[span] & ((1 << _GROUP_SHIFT) - 1)
-            yield Runs.around(taken, self.rows_at[span], points)
+            values = self.values.take(self.places[span] & ((1 << _GROUP_SHIFT) - 1))
+            values.clip(bounds.lower, bounds.upper, out=values).sort()
+            yield values
 
 
 def add_up(columns: Columns, measures: Measures) -> Totals:
-    query, grid, points = measures.query, measures.grid, measures.points
+    query, grid = measures.query, measures.grid
     sums = {name: np.zeros(len(columns.keys), np.int64) for name in measures.sensitivities}
     places = [np.empty(0, np.int64)]
     for kept in capping.cap(
@@ -51,6 +54,8 @@ def add_up(columns: Columns, measures: Measures) -> Totals:
             np.add.at(sums["sum"], groups, steps)
             if "squares" in sums:
                 np.add.at(sums["squares"], groups, grid.squares(steps))
-        if points is not None:
-            places.append(groups << _GROUP_SHIFT | points.nearest(columns.values[kept.rows]))
-    return Totals(columns.keys, sums, *np.unique(np.concatenate(places), return_counts=True))
+        if measures.quantiles:
+            places.append(groups << _GROUP_SHIFT | kept.rows)
+    ascending = np.concatenate(places)
+    ascending.sort()
+    return Totals(columns.keys, sums, ascending, columns.values)
