@@ -15,7 +15,9 @@ With Laplace noise every total under T gives the same outcomes once shown, so no
 apart, and no true interval could stop short of the least.
 """
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,11 +51,11 @@ def may_be_under(
         # Outputs lie on the grid, so this is the threshold that they really have to reach.
         threshold += -threshold % grid
     if not noise.is_log_concave:
-        threshold += _further(noise, np.zeros(1, lower.dtype), threshold, alpha)
+        threshold += _further(noise, is_integer, threshold, alpha)
     return np.asarray(lower <= (min(threshold, INT64_MAX) if is_integer else threshold))
 
 
-def _further(noise: Noise, zero: Vector, threshold: float, alpha: float) -> float:
+def _further(noise: Noise, is_integer: bool, threshold: float, alpha: float) -> float:
     """How far past the threshold a lower end must be, for noise whose tail may be heavy.
 
     Let m(p) be the margin at alpha = p, which is taken to be no wider than it need be. A total that
@@ -61,11 +63,7 @@ def _further(noise: Noise, zero: Vector, threshold: float, alpha: float) -> floa
     threshold by over m(alpha·p) - m(2p) with a chance of at most alpha·p/2. The largest of those
     distances serves every total whose chance of being shown is 2^-64 or more.
     """
-
-    def margin(miss: float) -> float:
-        upper: float = noise.intervals(zero, max(miss, math.ulp(0))).upper[0].item()
-        return upper
-
+    margin = functools.partial(_margin, noise.intervals, is_integer)
     usual = overshoot = margin(alpha)
     nearer: float = 0
     for halvings in range(1, _MOST_HALVINGS + 1):
@@ -75,3 +73,11 @@ def _further(noise: Noise, zero: Vector, threshold: float, alpha: float) -> floa
         if (further := margin(chance)) > nearer:
             overshoot, nearer = max(overshoot, margin(alpha * chance) - nearer), further
     return overshoot - usual
+
+
+# A plugin's noise need not be hashable, but its bound method is.
+@functools.lru_cache(4096)
+def _margin(usual: Callable[[Vector, float], Intervals], is_integer: bool, alpha: float) -> float:
+    zero = np.zeros(1, np.int64 if is_integer else np.float64)
+    upper: float = usual(zero, max(alpha, math.ulp(0))).upper[0].item()
+    return upper

@@ -23,7 +23,7 @@ STEPS = np.arange(-20_000, 20_001)
 class Tabulated(Noise):
     """A plugin that knows nothing of `is_log_concave`, with the least margins for its masses."""
 
-    add_floats = add_ints = threshold = delta_for_threshold = None
+    add_floats = add_ints = threshold = delta_for_threshold = __hash__ = None
 
     def __init__(self, masses):
         self._beyond = 2 * np.append(np.cumsum(masses[STEPS > 0][::-1])[::-1], 0) / masses.sum()
