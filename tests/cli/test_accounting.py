@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 
@@ -117,3 +118,48 @@ def test_plot_draws_the_curves(cli, tmp_path, what, label):
     picture = (tmp_path / "run.svg").read_text()
     assert label in picture
     assert "membership attack" in picture
+
+
+def test_dpsgd_gives_each_figure_and_each_curve_its_adjacency(cli, tmp_path):
+    run = ["dpsgd", *MNIST, "--noise", 3, "--accountant", "rdp"]
+    example = answer(cli(*run, "--json"))["example"]
+    assert example["unsampled_adjacency"] == "zero_out"
+    assert example["poisson_adjacency"] == "add_or_remove_one"
+    printed = cli(*run, "--explain", "--plot", tmp_path / "run.svg").stdout
+    (heading,) = [line for line in printed.splitlines() if line.startswith("The tables are for")]
+    for shown in (heading, (tmp_path / "run.svg").read_text()):
+        assert "Poisson sampling" in shown
+        assert "add-or-remove-one" in shown
+
+
+def test_the_plot_of_a_run_names_the_adjacency_that_was_asked_for(cli, tmp_path):
+    cli("epsilon", *FULL_BATCHES, "--adjacency", "replace-one", "--plot", tmp_path / "run.svg")
+    picture = (tmp_path / "run.svg").read_text()
+    assert "replace-one" in picture
+    assert "add-or-remove" not in picture
+
+
+@pytest.mark.parametrize(
+    ("command", "at_edge", "inside"),
+    [
+        (["epsilon", "--noise", 2, "--delta", 1e-5, "--orders"], "2,3", "2,10,99"),
+        (["epsilon", "--noise", 2, "--epsilon", 2, "--orders"], "2,3", "2,10,99"),
+        (["calibrate", "--delta", 1e-5, "--epsilon"], 1e5, 3),
+    ],
+)
+def test_a_command_says_when_the_best_order_is_at_the_edge(cli, command, at_edge, inside):
+    for last, expected in ((at_edge, True), (inside, False)):
+        arguments = [*command, last, "--rate", 1, "--steps", 1, "--accountant", "rdp"]
+        assert ("at the edge" in cli(*arguments).stdout) is expected
+        assert answer(cli(*arguments, "--json"))["order_at_edge"] is expected
+
+
+def test_tables_and_plots_mark_the_points_whose_order_is_at_the_edge(cli, tmp_path):
+    # The best order is near 1 + sqrt(32·ln(1/delta)), which passes 20 as delta falls below 1e-7.
+    orders = ",".join(map(str, range(2, 21)))
+    flags = ["--delta", 1e-2, "--accountant", "rdp", "--orders", orders, "--explain"]
+    printed = cli("epsilon", "--event", GAUSSIAN, *flags, "--plot", tmp_path / "run.svg").stdout
+    assert re.search(r"^ *1e-12 +\* \d", printed, re.MULTILINE)
+    assert re.search(r"^ *0.01 +\d", printed, re.MULTILINE)
+    assert "* The best Rényi order was at the edge" in printed
+    assert "best order at the edge" in (tmp_path / "run.svg").read_text()

@@ -27,6 +27,8 @@ class Bound:
     lower: float | None = None
     order: float | None = None
     """The Rényi order that gave `upper`, if one did."""
+    order_at_edge: bool = False
+    """Whether `order` is the least or greatest of those tried, so that another may do better."""
 
 
 class Accountant(ABC):

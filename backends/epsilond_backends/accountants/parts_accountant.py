@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 
 from epsilond.errors import LimitExceeded, Unsupported
 from epsilond.events import Adjacency, Event
@@ -56,7 +57,7 @@ class PartsAccountant(Accountant):
         bound = self.delta_of_parts(parts, question, epsilon)
         total = (set_aside + (1 - set_aside) * bound.upper) * (1 + 2**-50)
         # A delta that underflows is still not zero.
-        return Bound(upper=min(math.nextafter(total, 1), 1.0), order=bound.order)
+        return replace(bound, upper=min(math.nextafter(total, 1), 1.0), lower=None)
 
     def _parts(self, question: Question) -> Parts:
         parts = flatten(question.event, question.adjacency)

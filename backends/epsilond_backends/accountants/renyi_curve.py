@@ -66,13 +66,19 @@ class RenyiCurve:
                 field="event",
             )
         value, order = best_of(orders)
+        least, greatest = min(orders), max(orders)
         # A small epsilon has its best order past the usual list.
         while not self._orders and order == orders[-1] < _HIGHEST_ORDER:
             orders = tuple(float(round(order * 2 ** (step / 2))) for step in (1, 2))
             if self._terms(orders) > _MOST_EXTRA_TERMS:
                 break
             value, order = min((value, order), best_of(orders))
-        return Bound(upper=value * (1 + 1e-12), order=order if value < math.inf else None)
+            greatest = orders[-1]
+        if value == math.inf:
+            return Bound(upper=value)
+        # No order could improve on zero.
+        is_at_edge = value > 0 and order in (least, greatest)
+        return Bound(upper=value * (1 + 1e-12), order=order, order_at_edge=is_at_edge)
 
     def _terms(self, orders: Orders) -> float:
         poisson = sum(order + 2 if order.is_integer() else 200 for order in orders)

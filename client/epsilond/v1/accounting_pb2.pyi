@@ -96,6 +96,7 @@ class GetEpsilonResponse(google.protobuf.message.Message):
     ACCOUNTANT_FIELD_NUMBER: builtins.int
     ORDER_FIELD_NUMBER: builtins.int
     LOWER_BOUND_FIELD_NUMBER: builtins.int
+    ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
     epsilon: builtins.float
     """An upper bound on the true epsilon. Infinity if there is none. Always set."""
     unbounded: builtins.bool
@@ -106,6 +107,8 @@ class GetEpsilonResponse(google.protobuf.message.Message):
     """The Renyi order that gave the bound, if one did."""
     lower_bound: builtins.float
     """The true epsilon is at least this, if the accountant can tell."""
+    order_at_edge: builtins.bool
+    """Whether order is the least or greatest of those tried. The bound holds, but may be loose."""
     def __init__(
         self,
         *,
@@ -114,9 +117,10 @@ class GetEpsilonResponse(google.protobuf.message.Message):
         accountant: builtins.str = ...,
         order: builtins.float | None = ...,
         lower_bound: builtins.float | None = ...,
+        order_at_edge: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "accountant", b"accountant", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "unbounded", b"unbounded"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "accountant", b"accountant", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "order_at_edge", b"order_at_edge", "unbounded", b"unbounded"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_epsilon", b"_epsilon"]) -> typing.Literal["epsilon"] | None: ...
     @typing.overload
@@ -201,6 +205,7 @@ class GetDeltaResponse(google.protobuf.message.Message):
     ACCOUNTANT_FIELD_NUMBER: builtins.int
     ORDER_FIELD_NUMBER: builtins.int
     LOWER_BOUND_FIELD_NUMBER: builtins.int
+    ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
     delta: builtins.float
     """An upper bound on the true delta. Always set."""
     accountant: builtins.str
@@ -209,6 +214,8 @@ class GetDeltaResponse(google.protobuf.message.Message):
     """The Renyi order that gave the bound, if one did."""
     lower_bound: builtins.float
     """The true delta is at least this, if the accountant can tell."""
+    order_at_edge: builtins.bool
+    """Whether order is the least or greatest of those tried. The bound holds, but may be loose."""
     def __init__(
         self,
         *,
@@ -216,9 +223,10 @@ class GetDeltaResponse(google.protobuf.message.Message):
         accountant: builtins.str = ...,
         order: builtins.float | None = ...,
         lower_bound: builtins.float | None = ...,
+        order_at_edge: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_delta", b"_delta", "_lower_bound", b"_lower_bound", "_order", b"_order", "delta", b"delta", "lower_bound", b"lower_bound", "order", b"order"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_delta", b"_delta", "_lower_bound", b"_lower_bound", "_order", b"_order", "accountant", b"accountant", "delta", b"delta", "lower_bound", b"lower_bound", "order", b"order"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_delta", b"_delta", "_lower_bound", b"_lower_bound", "_order", b"_order", "accountant", b"accountant", "delta", b"delta", "lower_bound", b"lower_bound", "order", b"order", "order_at_edge", b"order_at_edge"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_delta", b"_delta"]) -> typing.Literal["delta"] | None: ...
     @typing.overload
@@ -334,20 +342,39 @@ class GetDpSgdStatementResponse(google.protobuf.message.Message):
         UNSAMPLED_UNBOUNDED_FIELD_NUMBER: builtins.int
         UNSAMPLED_ACCOUNTANT_FIELD_NUMBER: builtins.int
         BY_GROUP_PRIVACY_FIELD_NUMBER: builtins.int
+        POISSON_ADJACENCY_FIELD_NUMBER: builtins.int
+        UNSAMPLED_ADJACENCY_FIELD_NUMBER: builtins.int
+        POISSON_ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
+        UNSAMPLED_ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
         poisson_epsilon: builtins.float
-        """Holds only if every batch took every example independently. Shuffling does not. Always set."""
+        """Holds under add-or-remove-one adjacency, and only if every batch took every example
+        independently. Shuffling does not. Always set.
+        """
         poisson_unbounded: builtins.bool
         """Whether poisson_epsilon is infinite."""
         poisson_accountant: builtins.str
         """The accountant that gave poisson_epsilon."""
         unsampled_epsilon: builtins.float
-        """Holds if each example was used once in each epoch, in any order. Always set."""
+        """Holds under zero-out adjacency, if each example was used once in each epoch, in any order.
+        Zero-out keeps the unit's examples in their batches, and sets their gradients to zero. This
+        is no bound under add-or-remove-one, where other examples would change batches. Always set.
+        """
         unsampled_unbounded: builtins.bool
         """Whether unsampled_epsilon is infinite."""
         unsampled_accountant: builtins.str
         """The accountant that gave unsampled_epsilon."""
         by_group_privacy: builtins.bool
         """Whether poisson_epsilon was derived from a bound for one example, which is loose."""
+        poisson_adjacency: builtins.str
+        """The adjacency of poisson_epsilon: "add_or_remove_one"."""
+        unsampled_adjacency: builtins.str
+        """The adjacency of unsampled_epsilon: "zero_out"."""
+        poisson_order_at_edge: builtins.bool
+        """Whether poisson_epsilon came from the least or greatest Renyi order tried. It holds, but may
+        be loose.
+        """
+        unsampled_order_at_edge: builtins.bool
+        """The same for unsampled_epsilon."""
         def __init__(
             self,
             *,
@@ -358,9 +385,13 @@ class GetDpSgdStatementResponse(google.protobuf.message.Message):
             unsampled_unbounded: builtins.bool = ...,
             unsampled_accountant: builtins.str = ...,
             by_group_privacy: builtins.bool = ...,
+            poisson_adjacency: builtins.str = ...,
+            unsampled_adjacency: builtins.str = ...,
+            poisson_order_at_edge: builtins.bool = ...,
+            unsampled_order_at_edge: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_poisson_epsilon", b"_poisson_epsilon", "_unsampled_epsilon", b"_unsampled_epsilon", "poisson_epsilon", b"poisson_epsilon", "unsampled_epsilon", b"unsampled_epsilon"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_poisson_epsilon", b"_poisson_epsilon", "_unsampled_epsilon", b"_unsampled_epsilon", "by_group_privacy", b"by_group_privacy", "poisson_accountant", b"poisson_accountant", "poisson_epsilon", b"poisson_epsilon", "poisson_unbounded", b"poisson_unbounded", "unsampled_accountant", b"unsampled_accountant", "unsampled_epsilon", b"unsampled_epsilon", "unsampled_unbounded", b"unsampled_unbounded"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_poisson_epsilon", b"_poisson_epsilon", "_unsampled_epsilon", b"_unsampled_epsilon", "by_group_privacy", b"by_group_privacy", "poisson_accountant", b"poisson_accountant", "poisson_adjacency", b"poisson_adjacency", "poisson_epsilon", b"poisson_epsilon", "poisson_order_at_edge", b"poisson_order_at_edge", "poisson_unbounded", b"poisson_unbounded", "unsampled_accountant", b"unsampled_accountant", "unsampled_adjacency", b"unsampled_adjacency", "unsampled_epsilon", b"unsampled_epsilon", "unsampled_order_at_edge", b"unsampled_order_at_edge", "unsampled_unbounded", b"unsampled_unbounded"]) -> None: ...
         @typing.overload
         def WhichOneof(self, oneof_group: typing.Literal["_poisson_epsilon", b"_poisson_epsilon"]) -> typing.Literal["poisson_epsilon"] | None: ...
         @typing.overload
@@ -386,7 +417,9 @@ class GetDpSgdStatementResponse(google.protobuf.message.Message):
     accountant: builtins.str
     """The accountant that was asked."""
     adjacency: epsilond.v1.event_pb2.Adjacency.ValueType
-    """Always add-or-remove-one."""
+    """The adjacency of each poisson_epsilon alone: always add-or-remove-one. It does not apply to
+    unsampled_epsilon, which is for zero-out. A Guarantee names the adjacency of each figure.
+    """
     @property
     def inputs(self) -> global___GetDpSgdStatementRequest:
         """The request, with its defaults filled in."""
@@ -421,7 +454,9 @@ global___GetDpSgdStatementResponse = GetDpSgdStatementResponse
 
 @typing.final
 class CalibrateRequest(google.protobuf.message.Message):
-    """A target, and a Poisson-sampled DP-SGD run with one part missing. There is no microbatching."""
+    """A target, and a Poisson-sampled DP-SGD run with one part missing. There is no microbatching,
+    and the adjacency is add-or-remove-one.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -554,6 +589,7 @@ class CalibrateResponse(google.protobuf.message.Message):
     EPSILON_FIELD_NUMBER: builtins.int
     ACCOUNTANT_FIELD_NUMBER: builtins.int
     AT_LIMIT_FIELD_NUMBER: builtins.int
+    ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
     noise_multiplier: builtins.float
     """The noise's standard deviation, divided by the clipping norm."""
     sampling_probability: builtins.float
@@ -570,6 +606,10 @@ class CalibrateResponse(google.protobuf.message.Message):
     """Whether the search ended with epsilon to spare: at the edge of its range, or at a run that
     the accountant refuses to price.
     """
+    order_at_edge: builtins.bool
+    """Whether epsilon came from the least or greatest Renyi order tried. The run meets the target,
+    but another accountant may allow a much better one.
+    """
     def __init__(
         self,
         *,
@@ -580,9 +620,10 @@ class CalibrateResponse(google.protobuf.message.Message):
         epsilon: builtins.float | None = ...,
         accountant: builtins.str = ...,
         at_limit: builtins.bool = ...,
+        order_at_edge: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_batch_size", b"_batch_size", "_epsilon", b"_epsilon", "_noise_multiplier", b"_noise_multiplier", "_sampling_probability", b"_sampling_probability", "_steps", b"_steps", "batch_size", b"batch_size", "epsilon", b"epsilon", "noise_multiplier", b"noise_multiplier", "sampling_probability", b"sampling_probability", "steps", b"steps"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_batch_size", b"_batch_size", "_epsilon", b"_epsilon", "_noise_multiplier", b"_noise_multiplier", "_sampling_probability", b"_sampling_probability", "_steps", b"_steps", "accountant", b"accountant", "at_limit", b"at_limit", "batch_size", b"batch_size", "epsilon", b"epsilon", "noise_multiplier", b"noise_multiplier", "sampling_probability", b"sampling_probability", "steps", b"steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_batch_size", b"_batch_size", "_epsilon", b"_epsilon", "_noise_multiplier", b"_noise_multiplier", "_sampling_probability", b"_sampling_probability", "_steps", b"_steps", "accountant", b"accountant", "at_limit", b"at_limit", "batch_size", b"batch_size", "epsilon", b"epsilon", "noise_multiplier", b"noise_multiplier", "order_at_edge", b"order_at_edge", "sampling_probability", b"sampling_probability", "steps", b"steps"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_batch_size", b"_batch_size"]) -> typing.Literal["batch_size"] | None: ...
     @typing.overload
@@ -678,6 +719,7 @@ class GetPrivacyCurveResponse(google.protobuf.message.Message):
         ACCOUNTANT_FIELD_NUMBER: builtins.int
         ORDER_FIELD_NUMBER: builtins.int
         LOWER_BOUND_FIELD_NUMBER: builtins.int
+        ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
         delta: builtins.float
         """Where on the curve."""
         epsilon: builtins.float
@@ -690,6 +732,8 @@ class GetPrivacyCurveResponse(google.protobuf.message.Message):
         """The Renyi order that gave the bound, if one did."""
         lower_bound: builtins.float
         """The true epsilon is at least this, if the accountant can tell."""
+        order_at_edge: builtins.bool
+        """Whether order is the least or greatest of those tried. The bound holds, but may be loose."""
         def __init__(
             self,
             *,
@@ -699,9 +743,10 @@ class GetPrivacyCurveResponse(google.protobuf.message.Message):
             accountant: builtins.str = ...,
             order: builtins.float | None = ...,
             lower_bound: builtins.float | None = ...,
+            order_at_edge: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "delta", b"delta", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "accountant", b"accountant", "delta", b"delta", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "unbounded", b"unbounded"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_delta", b"_delta", "_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "accountant", b"accountant", "delta", b"delta", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "order_at_edge", b"order_at_edge", "unbounded", b"unbounded"]) -> None: ...
         @typing.overload
         def WhichOneof(self, oneof_group: typing.Literal["_delta", b"_delta"]) -> typing.Literal["delta"] | None: ...
         @typing.overload
@@ -727,7 +772,7 @@ global___GetPrivacyCurveResponse = GetPrivacyCurveResponse
 
 @typing.final
 class GetTrainingCurveRequest(google.protobuf.message.Message):
-    """A Poisson-sampled DP-SGD run without microbatching."""
+    """A Poisson-sampled DP-SGD run without microbatching, under add-or-remove-one adjacency."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -822,6 +867,7 @@ class GetTrainingCurveResponse(google.protobuf.message.Message):
         ACCOUNTANT_FIELD_NUMBER: builtins.int
         ORDER_FIELD_NUMBER: builtins.int
         LOWER_BOUND_FIELD_NUMBER: builtins.int
+        ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
         steps: builtins.int
         """The steps taken so far."""
         epsilon: builtins.float
@@ -834,6 +880,8 @@ class GetTrainingCurveResponse(google.protobuf.message.Message):
         """The Renyi order that gave the bound, if one did."""
         lower_bound: builtins.float
         """The true epsilon is at least this, if the accountant can tell."""
+        order_at_edge: builtins.bool
+        """Whether order is the least or greatest of those tried. The bound holds, but may be loose."""
         def __init__(
             self,
             *,
@@ -843,9 +891,10 @@ class GetTrainingCurveResponse(google.protobuf.message.Message):
             accountant: builtins.str = ...,
             order: builtins.float | None = ...,
             lower_bound: builtins.float | None = ...,
+            order_at_edge: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "_steps", b"_steps", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "steps", b"steps"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "_steps", b"_steps", "accountant", b"accountant", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "steps", b"steps", "unbounded", b"unbounded"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_epsilon", b"_epsilon", "_lower_bound", b"_lower_bound", "_order", b"_order", "_steps", b"_steps", "accountant", b"accountant", "epsilon", b"epsilon", "lower_bound", b"lower_bound", "order", b"order", "order_at_edge", b"order_at_edge", "steps", b"steps", "unbounded", b"unbounded"]) -> None: ...
         @typing.overload
         def WhichOneof(self, oneof_group: typing.Literal["_epsilon", b"_epsilon"]) -> typing.Literal["epsilon"] | None: ...
         @typing.overload
@@ -948,21 +997,25 @@ class GetAttackCurveResponse(google.protobuf.message.Message):
         FALSE_POSITIVE_RATE_FIELD_NUMBER: builtins.int
         TRUE_POSITIVE_RATE_FIELD_NUMBER: builtins.int
         ACCOUNTANT_FIELD_NUMBER: builtins.int
+        ORDER_AT_EDGE_FIELD_NUMBER: builtins.int
         false_positive_rate: builtins.float
         """How often the attacker names one neighbour when the data was the other."""
         true_positive_rate: builtins.float
         """An upper bound on how often it then names that neighbour rightly. Always set."""
         accountant: builtins.str
         """The accountant that gave the bound."""
+        order_at_edge: builtins.bool
+        """Whether the bound came from the least or greatest Renyi order tried, and so may be loose."""
         def __init__(
             self,
             *,
             false_positive_rate: builtins.float | None = ...,
             true_positive_rate: builtins.float | None = ...,
             accountant: builtins.str = ...,
+            order_at_edge: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_false_positive_rate", b"_false_positive_rate", "_true_positive_rate", b"_true_positive_rate", "false_positive_rate", b"false_positive_rate", "true_positive_rate", b"true_positive_rate"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_false_positive_rate", b"_false_positive_rate", "_true_positive_rate", b"_true_positive_rate", "accountant", b"accountant", "false_positive_rate", b"false_positive_rate", "true_positive_rate", b"true_positive_rate"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_false_positive_rate", b"_false_positive_rate", "_true_positive_rate", b"_true_positive_rate", "accountant", b"accountant", "false_positive_rate", b"false_positive_rate", "order_at_edge", b"order_at_edge", "true_positive_rate", b"true_positive_rate"]) -> None: ...
         @typing.overload
         def WhichOneof(self, oneof_group: typing.Literal["_false_positive_rate", b"_false_positive_rate"]) -> typing.Literal["false_positive_rate"] | None: ...
         @typing.overload

@@ -44,7 +44,7 @@ class EpsilonRequest(EventRequest):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.apply(self, delta=checks.probability)
+        checks.apply(self, delta=checks.privacy_amount(checks.probability))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class DeltaRequest(EventRequest):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.apply(self, epsilon=checks.non_negative)
+        checks.apply(self, epsilon=checks.privacy_amount(checks.non_negative))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +64,8 @@ class EpsilonResult:
     accountant: str
     order: float | None = None
     """The Rényi order that gave the bound, if one did."""
+    order_at_edge: bool = False
+    """Whether `order` is the least or greatest of those tried. The bound may then be loose."""
     lower_bound: float | None = None
 
     @property
@@ -78,4 +80,5 @@ class DeltaResult:
     delta: float
     accountant: str
     order: float | None = None
+    order_at_edge: bool = False
     lower_bound: float | None = None

@@ -42,8 +42,8 @@ class CalibrationRequest(AccountantChoice):
         checks.apply(
             self,
             solve_for=checks.choice(SolveFor),
-            epsilon=checks.positive,
-            delta=checks.open_probability,
+            epsilon=checks.privacy_amount(checks.positive),
+            delta=checks.privacy_amount(checks.open_probability),
             group_size=checks.positive_integer,
             **{field: checks.optional(rule) for field, rule in _RULES.items()},
         )
@@ -71,5 +71,7 @@ class Calibration:
     batch_size: int | None = None
     epsilon: float
     accountant: str
+    order_at_edge: bool = False
+    """Whether `epsilon` came from the least or greatest Rényi order tried, and so may be loose."""
     at_limit: bool = False
     """Whether the search ended with epsilon to spare: at the edge of its range, or at a refusal."""

@@ -44,7 +44,7 @@ class TrainingCurveRequest(AccountantChoice):
             noise_multiplier=checks.non_negative,
             sampling_probability=checks.probability,
             steps=checks.non_negative_integer,
-            delta=checks.probability,
+            delta=checks.privacy_amount(checks.probability),
             group_size=checks.positive_integer,
         )
         checks.apply(self, checkpoints=checks.each(checks.integer(0, self.steps), most=MAX_POINTS))
@@ -76,6 +76,7 @@ class AttackPoint:
     false_positive_rate: float
     true_positive_rate: float
     accountant: str
+    order_at_edge: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

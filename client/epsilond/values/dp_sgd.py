@@ -58,7 +58,7 @@ class StatementRequest(Schedule, AccountantChoice):
         checks.apply(
             self,
             noise_multiplier=checks.non_negative,
-            delta=checks.probability,
+            delta=checks.privacy_amount(checks.probability),
             used_microbatching=checks.flag,
             max_examples_per_user=checks.optional(checks.positive_integer),
         )
@@ -71,16 +71,33 @@ class StatementRequest(Schedule, AccountantChoice):
 
 @dataclass(frozen=True, kw_only=True)
 class Guarantee:
-    """The epsilons of one unit of privacy, under two ways of forming batches."""
+    """The epsilons of one unit of privacy, under two ways of forming batches.
+
+    Each has an adjacency of its own. An `order_at_edge` is as for `EpsilonResult`.
+    """
 
     poisson_epsilon: float
     """Holds only if every batch took every example independently."""
     unsampled_epsilon: float
-    """Holds if each example was used once in each epoch, in any order."""
+    """Holds if each example was used once in each epoch, in any order, under zero-out adjacency."""
     poisson_accountant: str
     unsampled_accountant: str
+    poisson_order_at_edge: bool = False
+    unsampled_order_at_edge: bool = False
     by_group_privacy: bool = False
     """Whether `poisson_epsilon` was derived from a bound for one example, which is loose."""
+
+    @property
+    def poisson_adjacency(self) -> str:
+        return "add_or_remove_one"
+
+    @property
+    def unsampled_adjacency(self) -> str:
+        """The unit's examples keep their places in the batches, and their gradients become zero.
+
+        Removing them would move others between batches, which `unsampled_epsilon` does not cover.
+        """
+        return "zero_out"
 
     @property
     def poisson_unbounded(self) -> bool:
@@ -118,6 +135,7 @@ class Statement:
 
     @property
     def adjacency(self) -> Adjacency:
+        """Of each `poisson_epsilon` alone. A `Guarantee` gives the adjacency of each figure."""
         return Adjacency.ADD_OR_REMOVE_ONE
 
     def __str__(self) -> str:

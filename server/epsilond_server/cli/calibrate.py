@@ -12,7 +12,7 @@ from epsilond_server.cli import output
 from epsilond_server.cli.connecting import Target, client_options
 from epsilond_server.cli.explaining import Explaining, describe, explaining_options
 from epsilond_server.cli.training import Training, accountant_flag, training_options
-from epsilond_server.use_cases.accounting.report import rounded
+from epsilond_server.use_cases.accounting.report import EDGE_NOTE, rounded
 from epsilond_server.use_cases.accounting.runs import Run
 
 
@@ -75,6 +75,7 @@ def calibrate(
         headline + " (the end of the range that is searched)" * found.at_limit,
         f"That gives epsilon {rounded(found.epsilon)} at delta {delta}, "
         f"by the {output.printable(found.accountant)} accountant, without microbatching.",
+        *[EDGE_NOTE] * found.order_at_edge,
         describe(run),
     ]
     point = found.epsilon, delta

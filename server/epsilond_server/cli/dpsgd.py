@@ -43,7 +43,7 @@ def dpsgd(
     """The privacy statement of a DP-SGD run, with its assumptions.
 
     --accountant auto gives smaller epsilons than the default, which is TensorFlow Privacy's.
-    --explain and --plot are about one example, under Poisson sampling.
+    --explain and --plot are about one example, under Poisson sampling and add-or-remove-one.
 
     \b
     Example:

@@ -17,7 +17,7 @@ from epsilond_server.cli import output
 from epsilond_server.cli.connecting import Target, client_options
 from epsilond_server.cli.explaining import Explaining, describe, explaining_options
 from epsilond_server.cli.training import Training, accountant_flag, training_options
-from epsilond_server.use_cases.accounting.report import rounded
+from epsilond_server.use_cases.accounting.report import EDGE_NOTE, rounded
 from epsilond_server.use_cases.accounting.runs import Run
 
 
@@ -103,8 +103,9 @@ def epsilon(
         else:
             curves = explaining.of_event(dp, event, point[1], **how)
 
-    lines = [text, _source(answer, adjacency), *([describe(run)] if run else [])]
-    title = describe(run) if run else f"The event, under {adjacency} adjacency"
+    title = describe(run, neighbours) if run else f"The event, under {adjacency} adjacency"
+    lines = [text, _source(answer, adjacency)]
+    lines += [EDGE_NOTE] * answer.order_at_edge + ([title] if run else [])
     explaining.show(answer, "\n".join(lines), curves, as_json=as_json, title=title, point=point)
 
 

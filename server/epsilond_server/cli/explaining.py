@@ -9,12 +9,13 @@ from typing import Any
 import click
 import numpy as np
 
-from epsilond import Client
+from epsilond import Adjacency, Client
 from epsilond.events import Event
-from epsilond.values.curves import AttackCurve, PrivacyCurve, TrainingCurve
+from epsilond.values.accounting import EpsilonResult
+from epsilond.values.curves import AttackCurve, AttackPoint, PrivacyCurve, TrainingCurve
 from epsilond_server.cli import output, pictures
 from epsilond_server.cli.connecting import options
-from epsilond_server.use_cases.accounting.report import rounded
+from epsilond_server.use_cases.accounting.report import EDGE_MARK, EDGE_NOTE, rounded
 from epsilond_server.use_cases.accounting.runs import Run
 
 
@@ -23,6 +24,10 @@ class Explanation:
     privacy_curve: PrivacyCurve
     attack_curve: AttackCurve
     training_curve: TrainingCurve | None = None
+
+    def has_order_at_edge(self) -> bool:
+        curves = (self.privacy_curve, self.attack_curve, self.training_curve)
+        return any(point.order_at_edge for curve in curves if curve for point in curve.points)
 
 
 @dataclass(frozen=True)
@@ -62,12 +67,16 @@ class Explaining:
         title: str,
         point: tuple[float, float],
     ) -> None:
-        """Print the answer and any tables, then draw. `point` is its (epsilon, delta)."""
+        """Print the answer and any tables, then draw. `point` is its (epsilon, delta).
+
+        `title` says what the curves are of, and under which adjacency.
+        """
         if as_json:
             output.print_json(output.plain(answer) | (output.plain(curves) if self.tables else {}))
         else:
             click.echo(text)
             if curves and self.tables:
+                click.echo(f"\nThe tables are for: {title}")
                 _print_tables(curves)
         if curves and self.picture:
             from epsilond_server.cli import plots
@@ -75,11 +84,12 @@ class Explaining:
             pictures.save(plots.draw(curves, title, point), self.picture)
 
 
-def describe(run: Run) -> str:
+def describe(run: Run, adjacency: Adjacency = Adjacency.ADD_OR_REMOVE_ONE) -> str:
     unit = f"a user with {run.group_size:,} examples" if run.group_size > 1 else "one example"
     return (
         f"DP-SGD with Poisson sampling, for {unit}: noise {run.noise_multiplier:g}, "
-        f"rate {run.sampling_probability:.4g}, {run.steps:,} steps"
+        f"rate {run.sampling_probability:.4g}, {run.steps:,} steps, "
+        f"{adjacency.replace('_', '-')} adjacency"
     )
 
 
@@ -103,17 +113,25 @@ def explaining_options(command: Callable[..., None]) -> Callable[..., None]:
 def _print_tables(curves: Explanation) -> None:
     tables: dict[tuple[str, str], list[tuple[str, str]]] = {
         ("Delta", "Epsilon"): [
-            (f"{point.delta:g}", rounded(point.epsilon)) for point in curves.privacy_curve.points
+            (f"{point.delta:g}", _cell(point.epsilon, point))
+            for point in curves.privacy_curve.points
         ]
     }
     if curves.training_curve:
         tables["Steps", "Epsilon"] = [
-            (f"{point.steps:,}", rounded(point.epsilon)) for point in curves.training_curve.points
+            (f"{point.steps:,}", _cell(point.epsilon, point))
+            for point in curves.training_curve.points
         ]
     tables["Attacker's false positives", "True positives, at most"] = [
-        (f"{point.false_positive_rate:g}", rounded(point.true_positive_rate))
+        (f"{point.false_positive_rate:g}", _cell(point.true_positive_rate, point))
         for point in curves.attack_curve.points
     ]
     for headings, rows in tables.items():
         click.echo()
         output.print_table(headings, rows, numeric=headings)
+    if curves.has_order_at_edge():
+        click.echo(f"\n{EDGE_MARK} {EDGE_NOTE}")
+
+
+def _cell(bound: float, point: EpsilonResult | AttackPoint) -> str:
+    return f"{EDGE_MARK} " * point.order_at_edge + rounded(bound)

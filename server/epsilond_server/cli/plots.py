@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from epsilond.values.accounting import EpsilonResult
-from epsilond.values.curves import AttackCurve, PrivacyCurve, TrainingCurve
+from epsilond.values.curves import AttackCurve, AttackPoint, PrivacyCurve, TrainingCurve
 from epsilond_server.use_cases.accounting.report import rounded
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def draw(curves: Explanation, title: str, point: tuple[float, float]) -> Figure:
     count = 3 if curves.training_curve else 2
     figure = Figure(figsize=(4.4 * count, 4.2), dpi=130, layout="constrained")
     panels = figure.subplots(1, count)
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(title, parse_math=False, wrap=True)
     _by_delta(panels[0], curves.privacy_curve, *point)
     if curves.training_curve:
         _by_steps(panels[1], curves.training_curve, point[1])
@@ -57,6 +57,7 @@ def _epsilons(panel: Axes, across: Sequence[float], points: Sequence[EpsilonResu
     upper = [point.epsilon for point in points]
     lower = [point.epsilon if point.lower_bound is None else point.lower_bound for point in points]
     panel.plot(across, upper, color=_BOUND, label=_bound_by([p.accountant for p in points]))
+    _mark_edges(panel, across, upper, points)
     if any(high > 1.01 * low for low, high in zip(lower, upper, strict=True)):
         panel.fill_between(across, lower, upper, color=_BOUND, alpha=0.2, label="the truth is here")
     if any(point.unbounded for point in points):
@@ -71,6 +72,7 @@ def _attack(panel: Axes, curve: AttackCurve) -> None:
     true = [point.true_positive_rate for point in curve.points]
     label = _bound_by([point.accountant for point in curve.points])
     panel.loglog(false, true, color=_BOUND, label=label, clip_on=False)
+    _mark_edges(panel, false, true, curve.points)
     panel.loglog(false, false, "--", color=_GUIDE, label="guessing")
     panel.fill_between(false, false, true, color=_BOUND, alpha=0.1)
     panel.set(
@@ -80,6 +82,20 @@ def _attack(panel: Axes, curve: AttackCurve) -> None:
         xlim=(min(false), 1),
         ylim=(min(false), 1),
     )
+
+
+def _mark_edges(
+    panel: Axes,
+    across: Sequence[float],
+    bounds: Sequence[float],
+    points: Sequence[EpsilonResult | AttackPoint],
+) -> None:
+    marked = [
+        (x, y) for x, y, point in zip(across, bounds, points, strict=True) if point.order_at_edge
+    ]
+    if marked:
+        label = "may be loose: best order at the edge"
+        panel.plot(*zip(*marked, strict=True), "x", color=_GUIDE, label=label)
 
 
 def _bound_by(accountants: Sequence[str]) -> str:

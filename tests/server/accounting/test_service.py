@@ -1,6 +1,7 @@
 import asyncio
 import math
 import random
+from dataclasses import replace
 
 import grpc
 import numpy as np
@@ -119,7 +120,7 @@ def test_rdp_names_the_best_of_the_given_orders(dp):
     def at(*orders):
         return dp.accounting.epsilon(GAUSSIAN, delta=1e-5, accountant="rdp", orders=orders)
 
-    assert at(2, 16.5, 200) == at(16.5)
+    assert at(2, 16.5, 200) == replace(at(16.5), order_at_edge=False)
     assert at(16.5).order == 16.5
 
 

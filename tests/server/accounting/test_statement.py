@@ -15,6 +15,14 @@ RUN = {
     "noise_multiplier": 2,
     "delta": 1e-6,
 }
+ONE_EPOCH = {
+    "number_of_examples": 60_000,
+    "batch_size": 256,
+    "num_epochs": 1,
+    "noise_multiplier": 0.7,
+    "delta": 1e-5,
+    "used_microbatching": False,
+}
 
 
 @pytest.fixture
@@ -78,13 +86,35 @@ def test_the_report_states_its_inputs_and_assumptions(state):
         "Noise multiplier 2.0",
         "counts as 1.0",
         "Delta 1e-06",
-        "add-or-remove-one",
         "Accountant rdp",
         "every checkpoint",
         "Shuffling the data and cutting it into batches does not meet it",
         "no user-level guarantee",
     ):
         assert phrase in text
+
+
+@pytest.mark.parametrize("accountant", ["rdp", "auto"])
+def test_each_figure_stands_beside_its_own_adjacency(state, accountant):
+    found = state(**ONE_EPOCH, max_examples_per_user=2, accountant=accountant)
+    labelled = re.findall(r"^  (\w.*?)  +epsilon \S+ \(([\w-]+)", found.text, re.MULTILINE)
+    assert labelled == 2 * [
+        ("Each example once per epoch", "zero-out"),
+        ("Assuming Poisson sampling", "add-or-remove-one"),
+    ]
+    assert "add-or-remove" not in found.text.partition("For one example")[0]
+    assert "sets their gradients to zero" in words(found)
+    assert "not a bound under add-or-remove-one" in words(found)
+    for unit in (found.example, found.user):
+        assert (unit.unsampled_adjacency, unit.poisson_adjacency) == ("zero_out", found.adjacency)
+
+
+def test_the_wire_names_zero_out_for_the_once_an_epoch_figure(channel):
+    request = messages.GetDpSgdStatementRequest(**ONE_EPOCH, accountant="auto")
+    example = AccountingServiceStub(channel).GetDpSgdStatement(request).example
+    assert example.unsampled_epsilon == pytest.approx(6.65, abs=0.01)
+    assert example.unsampled_adjacency == "zero_out"
+    assert example.poisson_adjacency == "add_or_remove_one"
 
 
 def test_the_report_never_rounds_an_epsilon_down(state):

@@ -91,7 +91,9 @@ class _Target:
         raise InvalidArgument(
             f"cannot be met: even at noise {safest.noise_multiplier:g}, sampling rate "
             f"{safest.sampling_probability:g} and {safest.steps:,} step(s), {cost.accountant} "
-            f"finds the epsilon to be {rounded(cost.epsilon)}",
+            f"finds the epsilon to be {rounded(cost.epsilon)}"
+            + ", at the edge of its Rényi orders"
+            * cost.order_at_edge,
             field="epsilon",
         )
 
@@ -114,6 +116,7 @@ class _Target:
             steps=run.steps,
             epsilon=cost.epsilon,
             accountant=cost.accountant,
+            order_at_edge=cost.order_at_edge,
             at_limit=next_run is None or isinstance(self._costs.get(next_run), LimitExceeded),
         )
 

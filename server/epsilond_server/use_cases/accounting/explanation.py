@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from epsilond.errors import LimitExceeded
 from epsilond.values import curves
+from epsilond.values.accounting import DeltaResult
 from epsilond_backends.accountants.interface import Question
 from epsilond_server.use_cases.accounting.panel import Panel, question_of
 from epsilond_server.use_cases.accounting.runs import Run, price_run
@@ -61,7 +62,7 @@ class _Guarantees:
     def __init__(self, panel: Panel, question: Question, least_rate: float) -> None:
         self._panel, self._question = panel, question
         self._negligible = 1e-4 * least_rate
-        self._known: dict[float, tuple[float, str]] = {}
+        self._known: dict[float, DeltaResult] = {}
         # Past this epsilon, a guarantee allows the attacker all but certainty at every rate.
         top = min(10 - math.log(least_rate), 700)
         try:
@@ -78,7 +79,8 @@ class _Guarantees:
         return curves.AttackPoint(
             false_positive_rate=rate,
             true_positive_rate=min(1.0, self._cap(best, rate)),
-            accountant=self._known[best][1],
+            accountant=self._known[best].accountant,
+            order_at_edge=self._known[best].order_at_edge,
         )
 
     def refine(self, rate: float) -> None:
@@ -101,15 +103,14 @@ class _Guarantees:
 
     def _cap(self, epsilon: float, rate: float) -> float:
         """What (epsilon, delta)-DP allows any test (Kairouz, Oh and Viswanath, 2015)."""
-        delta = self._known[epsilon][0]
+        delta = self._known[epsilon].delta
         by_hits = math.exp(epsilon) * rate + delta
         by_misses = -math.expm1(-epsilon) + math.exp(-epsilon) * (delta + rate)
         return min(by_hits, by_misses) * (1 + 2**-49)
 
     def _learn(self, epsilon: float) -> None:
         if epsilon not in self._known:
-            result = self._panel.delta(self._question, epsilon, self._is_close)
-            self._known[epsilon] = result.delta, result.accountant
+            self._known[epsilon] = self._panel.delta(self._question, epsilon, self._is_close)
 
     def _is_close(self, lower: float, upper: float) -> bool:
         return upper <= 1.05 * lower + 10 * self._negligible

@@ -56,14 +56,22 @@ class Panel:
     def epsilon(self, question: Question, delta: float, enough: Enough = is_tight) -> EpsilonResult:
         name, bound = self._best(question, lambda one, asked: one.epsilon(asked, delta), enough)
         return EpsilonResult(
-            epsilon=bound.upper, accountant=name, order=bound.order, lower_bound=bound.lower
+            epsilon=bound.upper,
+            accountant=name,
+            order=bound.order,
+            order_at_edge=bound.order_at_edge,
+            lower_bound=bound.lower,
         )
 
     def delta(self, question: Question, epsilon: float, enough: Enough = is_tight) -> DeltaResult:
         name, bound = self._best(question, lambda one, asked: one.delta(asked, epsilon), enough)
         lower = None if bound.lower is None else min(bound.lower, 1.0)
         return DeltaResult(
-            delta=min(bound.upper, 1.0), accountant=name, order=bound.order, lower_bound=lower
+            delta=min(bound.upper, 1.0),
+            accountant=name,
+            order=bound.order,
+            order_at_edge=bound.order_at_edge,
+            lower_bound=lower,
         )
 
     def _best(
@@ -154,7 +162,7 @@ def _checked(bound: Bound) -> Bound:
     order = None if bound.order is None else float(bound.order)
     if not (0 <= (lower or 0) <= upper and (order is None or 1 <= order <= math.inf)):
         raise _ImpossibleBound(bound)
-    return Bound(upper=upper, lower=lower, order=order)
+    return Bound(upper=upper, lower=lower, order=order, order_at_edge=bool(bound.order_at_edge))
 
 
 def _smallest(bounds: Mapping[str, Bound]) -> tuple[str, Bound]:

@@ -18,6 +18,18 @@ _SAMPLING = (
     "secret. Shuffling the data and cutting it into batches does not meet it. If that is how "
     "batches were made, report the figure for each example once per epoch."
 )
+_ADJACENCY = (
+    "Each figure names the adjacency under which it holds. Add-or-remove-one compares training "
+    "with and without an example, or a user. Zero-out keeps their places in the batches, and sets "
+    "their gradients to zero, so it does not hide the number of examples. The once-per-epoch "
+    "figure is not a bound under add-or-remove-one: taking an example out moves others into "
+    "different batches, and that can cost much more."
+)
+EDGE_MARK = "*"
+EDGE_NOTE = (
+    "The best Rényi order was at the edge of those tried. The bound holds, but other orders or "
+    "another accountant may give a much smaller one."
+)
 _NO_CAP = (
     "There is no user-level guarantee, because no cap on the examples per user was given. One "
     "user could own any share of the data."
@@ -45,7 +57,10 @@ def write_report(run: StatementRequest, example: Guarantee, user: Guarantee | No
         _table("The run", _inputs(run)),
         _table("For one example", _epsilons(run, example)),
     ]
-    notes = [_SCOPE, _SAMPLING]
+    notes = [_SCOPE, _SAMPLING, _ADJACENCY]
+    units = filter(None, (example, user))
+    if any(unit.poisson_order_at_edge or unit.unsampled_order_at_edge for unit in units):
+        notes.insert(0, f"{EDGE_MARK} {EDGE_NOTE}")
     if user is None:
         notes.append(_NO_CAP)
     else:
@@ -79,21 +94,27 @@ def _inputs(run: StatementRequest) -> dict[str, str]:
         "Noise multiplier": f"{run.noise_multiplier}",
         "Microbatching": microbatching,
         "Delta": f"{run.delta}",
-        "Adjacency": "add-or-remove-one",
         "Accountant": " ".join([run.accountant, *map("=".join, run.options.items())]),
     }
 
 
 def _epsilons(run: StatementRequest, guarantee: Guarantee) -> dict[str, str]:
-    def figure(epsilon: float, accountant: str) -> str:
-        return f"epsilon {rounded(epsilon)}" + (f" (by {accountant})" * (run.accountant == AUTO))
+    def figure(epsilon: float, adjacency: str, accountant: str, is_at_edge: bool) -> str:
+        terms = adjacency.replace("_", "-") + f", by {accountant}" * (run.accountant == AUTO)
+        return f"epsilon {rounded(epsilon)} ({terms})" + f" {EDGE_MARK}" * is_at_edge
 
     return {
         "Each example once per epoch": figure(
-            guarantee.unsampled_epsilon, guarantee.unsampled_accountant
+            guarantee.unsampled_epsilon,
+            guarantee.unsampled_adjacency,
+            guarantee.unsampled_accountant,
+            guarantee.unsampled_order_at_edge,
         ),
         "Assuming Poisson sampling": figure(
-            guarantee.poisson_epsilon, guarantee.poisson_accountant
+            guarantee.poisson_epsilon,
+            guarantee.poisson_adjacency,
+            guarantee.poisson_accountant,
+            guarantee.poisson_order_at_edge,
         ),
     }
 

@@ -28,13 +28,17 @@ def _guarantee(panel: Panel, request: StatementRequest, examples: int) -> Guaran
     )
     poisson = price_run(panel, run, request.delta)
     # At worst all of a user's examples share a batch in every epoch, and a begun epoch counts.
+    # That is for zero-out adjacency, which leaves every other example in its batch. One Gaussian
+    # costs the same under it as under add-or-remove-one, so that is what the accountant is asked.
     each_epoch = events.Gaussian(run.noise_multiplier / examples)
     epochs = events.Repeated(each_epoch, math.ceil(request.num_epochs))
     unsampled = panel.epsilon(Question(event=epochs), request.delta)
     return Guarantee(
         poisson_epsilon=poisson.result.epsilon,
         poisson_accountant=poisson.result.accountant,
+        poisson_order_at_edge=poisson.result.order_at_edge,
         by_group_privacy=poisson.by_group_privacy,
         unsampled_epsilon=unsampled.epsilon,
         unsampled_accountant=unsampled.accountant,
+        unsampled_order_at_edge=unsampled.order_at_edge,
     )
