@@ -81,9 +81,11 @@ def warn_privately(message: str) -> None:
 def working(description: str) -> Iterator[None]:
     """Show a spinner and the time so far, if standard error is a terminal."""
     console = Console(stderr=True)
+    # Even a disabled Progress prints an empty line, in rich 13.
+    if not console.is_terminal:
+        yield
+        return
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         bar.add_task(description, total=None)
         yield
