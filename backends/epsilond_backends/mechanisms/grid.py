@@ -39,7 +39,7 @@ class Steps(ABC):
     """A distribution Z on the integers that is symmetric about zero."""
 
     is_log_concave: bool = False
-    """Vouches that P(Z = z + 1)/P(Z = z) never rises with z."""
+    """Vouches that P(Z = z + 1)/P(Z = z) never rises with z. A subclass inherits the claim."""
 
     @property
     @abstractmethod

@@ -334,7 +334,7 @@ class AggregateResponse(google.protobuf.message.Message):
     COLUMN_NAMES_FIELD_NUMBER: builtins.int
     truncated: builtins.bool
     """Whether more groups passed than an answer can hold. Those with the most `users`, after noise,
-    were kept.
+    were kept, with ties broken by lot. It then took more people than the plan's `threshold`.
     """
     replayed: builtins.bool
     """Whether this is the stored answer to an earlier request with the same id."""
@@ -383,12 +383,15 @@ class MetricColumn(google.protobuf.message.Message):
     """As the query names it."""
     @property
     def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """The noisy figures. Those of `users` and `count` are whole, and may be negative."""
+        """The noisy figures. Those of `users` and `count` are whole, and may be negative. With private
+        keys, `users` leans upward in groups near or under the threshold.
+        """
 
     @property
     def lower(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The intervals' lower ends; empty for variances and percentiles. An interval covers the figure
-        of the capped and clamped rows, which may be far from that of all the rows.
+        of the capped and clamped rows, which may be far from that of all the rows. It does so with
+        probability 1 - alpha or more, given that the group is released.
         """
 
     @property
@@ -528,13 +531,16 @@ class MetricNoise(google.protobuf.message.Message):
     metric: builtins.str
     """As the query names it."""
     margin: builtins.float
-    """The error is within this with probability 1 - alpha or more."""
+    """The error is within this with probability 1 - alpha or more. With private keys, that of `users`
+    holds only in groups that really have `threshold` people or more. So does that of a mean, if
+    the plan has no part `count`.
+    """
     per_row: builtins.bool
     """Whether `margin` must be divided by the group's rows. That gives, for a mean, its error, and
     for a percentile, the share of the rows by which its rank is off.
     """
     standard_deviation: builtins.float
-    """For `users`, `count` and `sum`."""
+    """For `users`, `count` and `sum`. That of `users` is of its noise before any threshold."""
     def __init__(
         self,
         *,

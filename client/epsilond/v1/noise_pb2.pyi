@@ -170,7 +170,9 @@ class ReleaseHistogramRequest(google.protobuf.message.Message):
     threshold_delta: builtins.float
     """The allowed chance of publishing any key that only one person has. In (0, 1). Required."""
     alpha: builtins.float
-    """The chance that an interval misses its total. In (0, 1). 0.05 if unset."""
+    """The chance that an interval misses a total of 0 or more, given that its key is released.
+    In (0, 1). 0.05 if unset.
+    """
     @property
     def mechanism(self) -> epsilond.v1.mechanism_pb2.Mechanism:
         """The noise to add. Required."""
