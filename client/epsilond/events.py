@@ -4,6 +4,7 @@ A noise multiplier is the noise divided by the most that one record can contribu
 record can move a result twice that far, so `Adjacency.REPLACE_ONE` doubles the sensitivity of
 every additive noise. `Zcdp` and `EpsilonDelta` are guarantees that the caller vouches for under
 the adjacency of the question, and are taken as they are, unless a `Zcdp` is `additive`.
+A Decimal in either is rounded down, as in a mechanism: make the release with the event's figures.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from epsilond.values.unforeseen import UnforeseenEvent
 
 # No server setting can go past this, so nothing larger is worth building.
 MAX_GROUP_SIZE = 65_536
+
+_check_loss = checks.privacy_amount(checks.non_negative)
 
 
 class Adjacency(StrEnum):
@@ -97,7 +100,7 @@ class Zcdp:
     """Whether `rho` is that of additive noise, for one record's norm. Replace-one quadruples it."""
 
     def __post_init__(self) -> None:
-        checks.apply(self, rho=checks.non_negative, additive=checks.flag)
+        checks.apply(self, rho=_check_loss, additive=checks.flag)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +125,7 @@ class EpsilonDelta:
     delta: float
 
     def __post_init__(self) -> None:
-        checks.apply(self, epsilon=checks.non_negative, delta=checks.probability)
+        checks.apply(self, epsilon=_check_loss, delta=checks.privacy_amount(checks.probability))
 
 
 @dataclass(frozen=True)

@@ -112,3 +112,36 @@ def test_without_an_address_spending_lasts_from_one_command_to_the_next(tmp_path
     assert (refused.exit_code, refused.stdout) == (1, "")
     assert "has epsilon 0.4" in refused.stderr
     assert stat.S_IMODE((tmp_path / "epsilond" / "ledger.db").stat().st_mode) == 0o600
+
+
+def test_the_printed_remainder_can_be_spent_and_replayed(cli, dp):
+    dp.budgets.create("cli-rest", epsilon=1)
+    dp.noise.add_ints([5], laplace(1 / 30), budget="cli-rest")
+    left = json.loads(cli("budget", "show", "cli-rest", "--json").stdout)["remaining"]["epsilon"]
+    command = [*NOISE, "--epsilon", left, "--budget", "cli-rest", "--request-id", "id"]
+    first, again = cli(*command), cli(*command)
+    assert (first.exit_code, first.stdout) == (0, again.stdout)
+
+
+def test_an_id_that_was_stored_with_the_nearest_float_replays(cli, dp):
+    dp.budgets.create("cli-long", epsilon=1)
+    stored = dp.noise.add_floats([41], laplace(0.3), budget="cli-long", request_id="id")
+    spend = ["--budget", "cli-long", "--request-id", "id"]
+    assert float(cli(*NOISE, "--epsilon", f"{0.3:.17g}", *spend).stdout) == stored.values[0]
+    assert "other public parameters" in cli(*NOISE, "--epsilon", f"{0.7:.17g}", *spend).stderr
+
+
+def test_a_printed_share_fits_that_many_times(cli):
+    cli("budget", "create", "cli-year", "--rho", "0.02")
+    printed = cli("budget", "share", "cli-year", 12).stdout
+    assert printed == "epsilon 0.0577350269188, rho 0.00166666666666, delta 0\n"
+    share = json.loads(cli("budget", "share", "cli-year", 12, "--json").stdout)
+    noise = ["noise", 41, "--l0", 1, "--linf", 1, "--budget", "cli-year"]
+    ways = [["--epsilon", share["epsilon"]], ["--mechanism", "gaussian", "--rho", share["rho"]]]
+    assert [cli(*noise, *ways[month % 2]).exit_code for month in range(13)] == [0] * 12 + [1]
+
+
+def test_a_share_of_windows_is_of_the_least_that_one_has_left(cli, monthly):
+    assert "windows: is required" in cli("budget", "share", monthly, 2).stderr
+    windows = ["--window", "jan", "--window", "feb", "--window", "mar"]
+    assert "rho 0.115, delta 4.5e-7" in cli("budget", "share", monthly, 2, *windows).stdout

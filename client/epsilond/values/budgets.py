@@ -4,20 +4,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal, InvalidOperation
+from decimal import ROUND_FLOOR, Context, Decimal, InvalidOperation
 from enum import StrEnum
+from fractions import Fraction
 from typing import Any
 
 from epsilond.errors import InvalidArgument
 from epsilond.events import Event, check_event
 from epsilond.values import checks
-from epsilond.values.mechanisms import Mechanism
+from epsilond.values.mechanisms import Mechanism, check_threshold_delta
 from epsilond.values.spend import Spend, check_windows
 
 MAX_DIGITS = 40
 MAX_EXPONENT = 330  # Wide enough for every float64.
 MAX_PAGE_SIZE = 1_000
 DEFAULT_PAGE_SIZE = 100
+# A decimal of up to 15 digits survives a trip through a float, and so does half of one of these.
+_SHARE = Context(prec=12, rounding=ROUND_FLOOR)
 
 
 def exact(field: str, value: Any) -> Decimal:
@@ -79,6 +82,35 @@ class Amount:
 
     def __str__(self) -> str:
         return _figures_text(epsilon=self.epsilon, rho=self.rho, delta=self.delta)
+
+    def share(self, count: int) -> "Amount":
+        """One of `count` equal shares, rounded down to 12 digits so that all of them fit.
+
+        A share of a rho also has an `epsilon`, for a release that adds no Gaussian noise.
+        """
+        count = checks.positive_integer("count", count)
+        delta = _divided(self.delta, count)
+        if self.rho is not None:
+            rho = _divided(self.rho, count)
+            return Amount(epsilon=_epsilon_within(rho), rho=rho, delta=delta)
+        assert self.epsilon is not None
+        return Amount(epsilon=_divided(self.epsilon, count), delta=delta)
+
+
+def _divided(amount: Decimal, count: int) -> Decimal:
+    return _SHARE.add(_SHARE.normalize(_SHARE.divide(amount, count)), 0)
+
+
+def _epsilon_within(rho: Decimal) -> Decimal:
+    """An epsilon whose price, epsilon²/2, is at most `rho`.
+
+    A table's price is rounded up to a float, so some room is left for that.
+    """
+    most = 2 * Fraction(rho) * (1 - Fraction(1, 10**14))
+    epsilon = _SHARE.sqrt(_SHARE.multiply(rho, 2))  # A root is rounded to the nearest.
+    while Fraction(epsilon) ** 2 > most:
+        epsilon = _SHARE.next_minus(epsilon)
+    return epsilon
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -270,7 +302,7 @@ class PreviewRequest:
             self,
             budget=checks.name,
             windows=check_windows,
-            threshold_delta=checks.optional(checks.open_probability),
+            threshold_delta=checks.optional(check_threshold_delta),
         )
         if isinstance(self.release, Plan) and self.threshold_delta is not None:
             raise InvalidArgument("is for a mechanism, not for a plan", field="threshold_delta")

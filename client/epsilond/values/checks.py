@@ -4,6 +4,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sized
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -58,6 +59,24 @@ positive = real("greater than 0", lambda value: value > 0)
 non_negative = real("at least 0", lambda value: value >= 0)
 probability = real("from 0 to 1", lambda value: 0 <= value <= 1)
 open_probability = real("strictly between 0 and 1", lambda value: 0 < value < 1)
+
+
+def privacy_amount(rule: Rule[float]) -> Rule[float]:
+    """`rule`, for an epsilon, a delta or a rho. It also takes a Decimal, such as a budget gives.
+
+    A float is charged as its shortest decimal. So a Decimal becomes the largest float that is
+    charged no more, which fits wherever the Decimal does.
+    """
+
+    def check(field: str, value: Any) -> float:
+        if not isinstance(value, Decimal):
+            return rule(field, value)
+        if not value.is_finite() or math.isinf(nearest := float(value)):
+            raise refusal(field, "finite", value)
+        is_too_much = Decimal(repr(nearest)) > value
+        return rule(field, math.nextafter(nearest, -math.inf) if is_too_much else nearest)
+
+    return check
 
 
 def integer(least: int = INT64_MIN, most: int = INT64_MAX) -> Rule[int]:

@@ -11,9 +11,10 @@ from epsilond.values import checks
 MIN_EPSILON = 2.0**-50
 MIN_RHO = MIN_EPSILON**2 / 2
 
-check_epsilon = checks.real("at least 2^-50", lambda value: value >= MIN_EPSILON)
-check_rho = checks.real("at least 2^-101", lambda value: value >= MIN_RHO)
-check_delta = checks.real("at least 0 and below 1", lambda value: 0 <= value < 1)
+check_epsilon = checks.privacy_amount(checks.real("at least 2^-50", lambda it: it >= MIN_EPSILON))
+check_rho = checks.privacy_amount(checks.real("at least 2^-101", lambda it: it >= MIN_RHO))
+check_delta = checks.privacy_amount(checks.real("at least 0 and below 1", lambda it: 0 <= it < 1))
+check_threshold_delta = checks.privacy_amount(checks.open_probability)
 
 
 def check_sensitivity(name: str, value: Any) -> float:
@@ -30,6 +31,8 @@ class Mechanism:
     One person changes at most `l0_sensitivity` positions of a vector, each by at most
     `linf_sensitivity`, and, if it is given, the whole by at most `l2_sensitivity` in length.
     Use this class for a plugin. The built-in backends have their own, such as `Laplace`.
+
+    `epsilon`, `delta` and `rho` may be Decimals, as a budget gives them. They are rounded down.
     """
 
     backend: str

@@ -11,7 +11,7 @@ from epsilond.errors import InvalidArgument
 from epsilond.events import Event
 from epsilond.values import arrays, checks
 from epsilond.values.arrays import Vector
-from epsilond.values.mechanisms import Mechanism
+from epsilond.values.mechanisms import Mechanism, check_threshold_delta
 from epsilond.values.spend import Spend
 
 DEFAULT_ALPHA = 0.05
@@ -55,7 +55,7 @@ class HistogramRequest(NoiseRequest):
         checks.apply(
             self,
             keys=arrays.distinct_texts,
-            threshold_delta=checks.open_probability,
+            threshold_delta=check_threshold_delta,
             alpha=checks.open_probability,
         )
         if len(self.keys) != len(self.values):
@@ -81,7 +81,7 @@ class ThresholdRequest(MechanismRequest):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.apply(self, threshold_delta=checks.open_probability, integer=checks.flag)
+        checks.apply(self, threshold_delta=check_threshold_delta, integer=checks.flag)
 
 
 @dataclass(frozen=True, kw_only=True)

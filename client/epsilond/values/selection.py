@@ -44,7 +44,7 @@ class KeySelection:
             self,
             epsilon=checks.optional(mechanisms.check_epsilon),
             rho=checks.optional(mechanisms.check_rho),
-            delta=_check_delta,
+            delta=checks.privacy_amount(_check_delta),
             l0_sensitivity=checks.positive_integer,
             strategy=checks.choice(KeyStrategy),
             min_count=checks.positive_integer,

@@ -1,10 +1,12 @@
-"""`epsilond budget create | show | list | history | report`."""
+"""`epsilond budget create | show | share | list | history | report`."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from epsilond import events
 from epsilond.values.budgets import Budget
 from epsilond_server.cli import budget_report, output
 from epsilond_server.cli.connecting import Target, client_options
@@ -53,6 +55,33 @@ def show(name: str, target: Target, as_json: bool) -> None:
     """What the budget NAME allows, what is spent and what is left."""
     with target.connect(uses_ledger=True) as dp:
         _print(dp.budgets.get(name), as_json)
+
+
+@budget.command()
+@click.argument("name")
+@click.argument("count", type=click.IntRange(min=1))
+@click.option(
+    "--window", "windows", multiple=True, metavar="NAME", help="A window that the releases read."
+)
+@client_options
+def share(name: str, count: int, windows: Sequence[str], target: Target, as_json: bool) -> None:
+    """What each of COUNT equal releases may ask of what the budget NAME has left.
+
+    A zCDP budget's share is a rho, or else an epsilon for a release with no Gaussian noise.
+    Nothing is reserved.
+
+    \b
+    Example:
+      epsilond budget share sales 12
+    """
+    with target.connect(uses_ledger=True) as dp:
+        # The preview of a free plan tells what is left, with or without windows.
+        free = events.EpsilonDelta(epsilon=0, delta=0)
+        each = dp.budgets.preview(name, free, windows=windows).remaining.share(count)
+    if as_json:
+        output.print_json(each)
+    else:
+        click.echo(each)
 
 
 @budget.command("list")

@@ -9,6 +9,7 @@ import click
 
 from epsilond import Mechanism
 from epsilond_server.cli.connecting import options
+from epsilond_server.cli.privacy_amounts import PRIVACY_AMOUNT
 
 
 def _sensitivity(text: str) -> float | Fraction:
@@ -54,9 +55,9 @@ def mechanism_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="NAME",
             help="gaussian, discrete_laplace, discrete_gaussian, or any in `epsilond backends`.",
         ),
-        click.option("--epsilon", type=float, help="The privacy to give."),
-        click.option("--delta", type=float, help="For Gaussian noise."),
-        click.option("--rho", type=float, help="zCDP, in place of epsilon and delta."),
+        click.option("--epsilon", type=PRIVACY_AMOUNT, help="The privacy to give."),
+        click.option("--delta", type=PRIVACY_AMOUNT, help="For Gaussian noise."),
+        click.option("--rho", type=PRIVACY_AMOUNT, help="zCDP, in place of epsilon and delta."),
         click.option(
             "--l0-sensitivity",
             "--l0",

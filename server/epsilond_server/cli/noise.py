@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import click
 
@@ -11,6 +13,7 @@ from epsilond_server.cli import output
 from epsilond_server.cli.connecting import Target, client_options, spend_options
 from epsilond_server.cli.mechanism import mechanism_options
 from epsilond_server.cli.numbers import parse_number, read_numbers
+from epsilond_server.cli.privacy_amounts import with_old_retries
 
 _TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 _integer_option = click.option(
@@ -49,7 +52,8 @@ def noise(
     numbers = read_numbers(values, integer=integer, sensitivity=sensitivity)
     with output.working("Adding noise"), target.connect(uses_ledger=budget is not None) as dp:
         add = dp.noise.add_ints if integer else dp.noise.add_floats
-        noised = add(numbers, mechanism, budget=budget, request_id=request_id, windows=windows)
+        spend: dict[str, Any] = {"budget": budget, "request_id": request_id, "windows": windows}
+        noised = with_old_retries(lambda old: add(numbers, replace(mechanism, **old), **spend))
     if as_json:
         output.print_json(noised)
         return

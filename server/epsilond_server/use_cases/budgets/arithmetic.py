@@ -15,6 +15,7 @@ from epsilond.values.budgets import Amount, ChargePart
 
 ZERO = Decimal(0)
 _HALF = Decimal("0.5")
+_NEARLY = Decimal("1.000000001")
 # Addition and multiplication take only the digits that they need, and never round.
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, traps=[decimal.Inexact, decimal.InvalidOperation])
 _READING = decimal.Context(prec=6, rounding=decimal.ROUND_CEILING)
@@ -40,6 +41,12 @@ def subtract(left: Amount, right: Amount) -> Amount:
 
 def fits(amount: Amount, within: Amount) -> bool:
     return _loss(amount) <= _loss(within) and amount.delta <= within.delta
+
+
+def nearly_fits(amount: Amount, within: Amount) -> bool:
+    """Whether any excess is as small as the errors that floats add up to."""
+    loss, delta = (_EXACT.multiply(figure, _NEARLY) for figure in (_loss(within), within.delta))
+    return fits(amount, _in_currency(within, loss, delta))
 
 
 def least(amounts: Sequence[Amount]) -> Amount:

@@ -94,4 +94,9 @@ def _exhausted(standing: Standing, window: str | None, asked: Amount) -> BudgetE
         details |= {f"{role}_{k}": str(v) for k, v in vars(amount).items() if v is not None}
     where = "" if window is None else f"the window {window!r} of "
     message = f"the release costs {asked}, and {where}the budget {budget!r} has {left} left"
+    if arithmetic.nearly_fits(asked, left):
+        message += (
+            f". It misses by a rounding error: ask for no more than {left.share(1)}. Equal shares "
+            "that fit come from remaining.share(count), or `epsilond budget share`"
+        )
     return BudgetExhausted(message, details=details)

@@ -8,6 +8,7 @@ from decimal import Decimal
 from epsilond import events
 from epsilond.errors import InvalidArgument
 from epsilond.values.budgets import ChargePart, Plan, exact
+from epsilond_server.use_cases.budgets.arithmetic import tidy
 
 EpsilonAt = Callable[[float], Awaitable[tuple[float, str]]]
 """Prices the plan at a delta under add-or-remove adjacency: the epsilon, and who found it."""
@@ -33,7 +34,7 @@ async def cost_of_plan(plan: Plan, *, in_rho: bool, epsilon_at: EpsilonAt) -> Ch
         stated = {name: exact(name, getattr(event, name)) for name in ("epsilon", "delta")}
         return ChargePart(mechanism="plan, as stated", **stated)
     if in_rho and (rho := _own_rho(event)) is not None:
-        return ChargePart(mechanism="plan, by its own rho", rho=_bounded(rho))
+        return ChargePart(mechanism="plan, by its own rho", rho=rho)
     if plan.delta is None:
         raise InvalidArgument("is required to price this plan for this budget", field="plan.delta")
     # The accountant must not count on more delta than is charged.
@@ -49,9 +50,10 @@ async def cost_of_plan(plan: Plan, *, in_rho: bool, epsilon_at: EpsilonAt) -> Ch
 
 
 def _own_rho(event: events.Event) -> Decimal | None:
-    """The rho of a plan of only unsampled Gaussians and zCDP events, rounded up."""
+    """The rho of a plan of only unsampled Gaussians and zCDP events: exact, or rounded up."""
     total = Decimal(0)
-    with decimal.localcontext(_ROUND_UP, prec=40):
+    with decimal.localcontext(_ROUND_UP, prec=40) as context:
+        context.clear_flags()
         for node, _, runs in events.walk(event):
             match node:
                 case _ if not runs and isinstance(node, _FREE_UNLESS_RUN):
@@ -69,7 +71,10 @@ def _own_rho(event: events.Event) -> Decimal | None:
                     total += Decimal(runs * bottom**2) / (2 * top**2)
                 case _:
                     return None
-    return total
+    # Rounding an exact sum would keep a plan from taking just what a budget has left.
+    return (
+        tidy(total) if total.is_finite() and not context.flags[decimal.Inexact] else _bounded(total)
+    )
 
 
 def _bounded(loss: Decimal) -> Decimal:
