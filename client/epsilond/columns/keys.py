@@ -6,7 +6,7 @@ keys that the rows of a retry lack. Stored answers outlive a release, so a form 
 
 import importlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, KeysView, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -80,7 +80,12 @@ def from_labels(labels: Labels) -> tuple[Labels, Sequence[int] | None]:
 
 def distinct_texts(field: str, column: Column) -> list[str]:
     """The texts of a column that names each key once."""
-    keys = read_labels(field, list(column) if isinstance(column, Mapping) else column)
+    if isinstance(column, Mapping | KeysView | list):
+        column = items = list(column)
+        # The usual case, in half the time.
+        if set(map(type, items)) == {str} and _MARK not in "".join(items):
+            return items
+    keys = read_labels(field, column)
     if not keys.present.all():
         raise InvalidArgument("must have no missing key; leave out its entry", field=field)
     codes, choices = keys.factorized

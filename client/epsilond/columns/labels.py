@@ -61,11 +61,15 @@ def read_labels(field: str, column: Column) -> LabelColumn:
         labels = zipped(field, [read_labels(field, part) for part in parts])
     else:
         found = libraries.unpack(field, column)
-        labels = (_of_objects if found.array.dtype == object else _of_numbers)(field, found.array)
-        codes, present = labels.codes, labels.present
-        if (rows := found.positions) is not None:
-            codes, present = codes.take(rows), present.take(rows)
-        labels = replace(labels, codes=codes, present=present & found.present)
+        if found.array.dtype == object:
+            labels = _of_objects(field, found.array.tolist())
+        else:
+            labels = _of_numbers(field, found.array)
+        rows, present = found.positions, found.present
+        if not labels.present.all():
+            present = present & (labels.present if rows is None else labels.present.take(rows))
+        codes = labels.codes if rows is None else labels.codes.take(rows)
+        labels = replace(labels, codes=codes, present=present)
     return replace(labels, names=libraries.names_of(column))
 
 
@@ -105,7 +109,7 @@ def _of_numbers(field: str, numbers: Vector) -> LabelColumn:
     return LabelColumn(codes, present, cells.NUMBERS, choices)
 
 
-def _of_objects(field: str, items: Any) -> LabelColumn:
+def _of_objects(field: str, items: Sequence[Any]) -> LabelColumn:
     types = set(map(type, items))
     if any(issubclass(kind, tuple) for kind in types):
         return _of_tuples(field, items)
@@ -120,7 +124,7 @@ def _of_objects(field: str, items: Any) -> LabelColumn:
     return replace(column, kind=cells.kind_of(field, column.choices or ()))
 
 
-def _of_tuples(field: str, items: Any) -> LabelColumn:
+def _of_tuples(field: str, items: Sequence[Any]) -> LabelColumn:
     rows = [item if isinstance(item, tuple) else cells.canonical(field, item) for item in items]
     widths = {len(row) if isinstance(row, tuple) else -1 for row in rows if row is not None}
     if len(widths) > 1:

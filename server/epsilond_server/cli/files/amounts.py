@@ -66,8 +66,9 @@ def _parse(texts: pa.ChunkedArray | pa.Array, dialect: Dialect) -> FloatArray:
     texts = pc.if_else(pc.match_substring_regex(texts, number), texts, "nan")
     if separator:
         texts = pc.replace_substring_regex(texts, separator, "")
-    for written, plain in (("−", "-"), ("+", ""), (",", ".")):
-        texts = pc.replace_substring(texts, written, plain)
+    if dialect.decimal_comma:
+        texts = pc.replace_substring(texts, ",", ".")
+    texts = pc.replace_substring(texts, "−", "-")
     return np.asarray(texts.cast(pa.float64()), float)
 
 

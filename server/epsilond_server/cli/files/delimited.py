@@ -7,19 +7,17 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from epsilond.errors import InvalidArgument
-from epsilond.values.arrays import IntArray
 from epsilond_server.cli import output
 from epsilond_server.cli.files import header
 from epsilond_server.cli.files.dialect import SPACES, Dialect, Sheet, bad_row, find_columns
 from epsilond_server.cli.files.header import STAND_IN, Header
 
 # Few enough that a batch stays in the processor's cache.
-_BATCH_ROWS = 2_000
+_BATCH_ROWS = 256
 _LONGEST_CELL = 2**21
 _QUOTE_ADVICE = "Mend the quote, or give --no-quotes to read each line as a row"
 
@@ -81,7 +79,7 @@ class _Records:
         self._first_short: int | None = None
         self._tallest = (1, 0)
 
-    def take(self, most: int) -> tuple[list[list[str]], IntArray]:
+    def take(self, most: int) -> tuple[list[list[str]], Sequence[int]]:
         """The next records, and the line on which each starts."""
         before = self._reader.line_num
         rows: list[list[str]] = []
@@ -90,18 +88,20 @@ class _Records:
             rows.extend(itertools.islice(self._reader, most))
         except csv.Error:
             is_cut_off = True
-        heights = np.ones(len(rows), np.int64)
-        if self._reader.line_num - before != len(rows):
-            heights += np.array(["".join(row).count("\n") for row in rows], np.int64)
         first = self._dialect.skip + self._header.start + before + 1
-        starts = first + np.cumsum(heights) - heights
-        for index in (heights > 1).nonzero()[0].tolist():
-            self._check_tall(rows[index], int(starts[index]))
+        # One more than the rows: the last is where the next record starts.
+        starts: Sequence[int] = range(first, first + len(rows) + 1)
+        if self._reader.line_num - before != len(rows):
+            heights = [1 + "".join(row).count("\n") for row in rows]
+            starts = list(itertools.accumulate(heights, initial=first))
+            for row, line, height in zip(rows, starts, heights, strict=False):
+                if height > 1:
+                    self._check_tall(row, line)
         if is_cut_off:
-            message = f"line {first + heights.sum():,} starts a cell of over {_LONGEST_CELL:,} "
-            raise bad_row(f"{message}characters. {_QUOTE_ADVICE}", field=self._title)
+            message = f"line {starts[-1]:,} starts a cell of over {_LONGEST_CELL:,} characters"
+            raise bad_row(f"{message}. {_QUOTE_ADVICE}", field=self._title)
         if set(map(len, rows)) - {self._header.width}:
-            rows = list(map(self._padded, rows, starts.tolist()))
+            rows = list(map(self._padded, rows, starts))
         return rows, starts
 
     def warn(self) -> None:
