@@ -16,7 +16,7 @@ DEFAULT_ADDRESS = "127.0.0.1:7433"
 
 
 def default_address() -> str:
-    return os.environ.get("EPSILOND_ADDRESS") or DEFAULT_ADDRESS
+    return checks.without_line_end(os.environ.get("EPSILOND_ADDRESS", "")) or DEFAULT_ADDRESS
 
 
 def _dialable(field: str, value: Any) -> str:

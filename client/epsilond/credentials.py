@@ -58,7 +58,7 @@ class Credentials:
         if given.get("tls") is False:
             settled.update(_TLS_FIELDS)
         for name in {field.name for field in dataclasses.fields(cls)} - settled:
-            if text := os.environ.get(f"EPSILOND_{name.upper()}"):
+            if text := checks.without_line_end(os.environ.get(f"EPSILOND_{name.upper()}", "")):
                 given[name] = _SWITCH.get(text.lower(), text) if name == "tls" else text
         return cls(**given)
 

@@ -15,7 +15,7 @@ _IDIOMS = Idioms(
 
 
 class PostgresqlLedger(SqlLedger):
-    """Takes any libpq URL, such as `postgresql://user@host/database?sslmode=verify-full`."""
+    """A database that replicas share, at any libpq URL: `postgresql://` or `postgres://`."""
 
     def __init__(self, url: str) -> None:
         # Every server imports this module, and few need the driver.

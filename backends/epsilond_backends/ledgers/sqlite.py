@@ -38,10 +38,13 @@ class _Connection(sqlite3.Connection):
 
 
 class SqliteLedger(SqlLedger):
-    """`sqlite:///relative/path` or `sqlite:////absolute/path`. The path is taken as written."""
+    """One file, at `sqlite:///relative/path` or `sqlite:////absolute/path`, with no escapes."""
 
     def __init__(self, url: str) -> None:
         path = url.removeprefix(_PREFIX)
+        # Release 0.1.0 made a Secret's line end part of the name, and that ledger must not be lost.
+        if not os.path.lexists(os.path.expanduser(path)):
+            path = path.rstrip("\r\n")
         if not url.startswith(_PREFIX) or not path or ":memory:" in path:
             raise InvalidArgument(f"must name a file, as in {_PREFIX}ledger.db", field="ledger")
         self._path = Path(path).expanduser().absolute()

@@ -115,6 +115,11 @@ def name(field: str, value: Any) -> str:
     return str(value)
 
 
+def without_line_end(text: str) -> str:
+    """A variable's value. A bare line end stays, to be refused: empty would mean unset."""
+    return text.rstrip("\r\n") or text
+
+
 def options(field: str, value: Any) -> dict[str, str]:
     """A backend's own settings, as text."""
     if not isinstance(value, Mapping) or len(value) > MAX_OPTIONS:

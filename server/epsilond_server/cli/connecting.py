@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import click
 
 from epsilond import Client
+from epsilond.values.checks import without_line_end
 
 Decorator: TypeAlias = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -45,7 +46,7 @@ def client_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_target(address: str | None, **arguments: Any) -> None:
-        command(target=Target(address), **arguments)
+        command(target=Target(address and without_line_end(address)), **arguments)
 
     return options(
         click.option(

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from epsilond.embedded import refuse_windows
+from epsilond.values.checks import without_line_end
 from epsilond_server.settings.groups import GROUPS, SETTINGS, Settings
 
 
@@ -17,11 +18,20 @@ class _ListItem(click.types.StringParamType):
     envvar_list_splitter = ","
 
 
+class _Setting(click.Option):
+    """A variable that is filled from a Secret or a file often ends in a line end."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        text = super().resolve_envvar_value(ctx)
+        # The ledger sees to its own, as SQLite may have it in the name of an existing file.
+        return without_line_end(text) if text and self.name != "ledger" else text
+
+
 def _option(field: dataclasses.Field[Any]) -> click.Option:
     flag = field.name.replace("_", "-")
     is_list = typing.get_origin(field.type) is tuple
     kind: Any = next(iter(typing.get_args(field.type)), field.type)
-    return click.Option(
+    return _Setting(
         [f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}"],
         type=_ListItem() if is_list else click.Path(path_type=Path) if kind is Path else kind,
         multiple=is_list,

@@ -16,6 +16,8 @@ _CENTURY = 36_525 * _DAY
 
 
 def _check_url(field: str, value: Any) -> str:
+    # Each kind of ledger drops the line end of its own URL, which may be part of a store's name.
+    value = NO_LEDGER if value.strip() == NO_LEDGER else value.lstrip()
     if not re.match(rf"{NO_LEDGER}\Z|[\w+.-]+://", value):
         # The value is not quoted, as it may hold a password.
         raise InvalidArgument(
