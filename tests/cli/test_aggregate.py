@@ -123,6 +123,15 @@ def test_keys_that_are_numbers_come_in_their_order_and_stay_numbers(cli, tmp_pat
         assert [row["country"] for row in csv.DictReader(file)] == ["-3", "2", "10"]
 
 
+def test_a_group_at_the_threshold_gets_a_note(cli, save):
+    def notes(people):
+        rows = "".join(f"{n},Peru,1,1\n" for n in range(people))
+        return cli("aggregate", save(ORDERS.splitlines(True)[0] + rows), *COLUMNS, *EXACT).stderr
+
+    assert "shown by luck" not in notes(3)
+    assert "shown by luck" in notes(2)
+
+
 def test_the_preview_needs_no_file(cli):
     query = ["--metric", "users", "--epsilon", 1, "--delta", 1e-6, "--max-groups-per-user", 1]
     # The least k with e^-(k - 1)/(1 + 1/e) <= 1e-6.

@@ -191,7 +191,7 @@ def test_one_person_does_not_change_how_a_key_is_shown(dp, odd, usual):
     ],
 )
 def test_a_public_key_that_cannot_match_is_refused(dp, keys, public):
-    with pytest.raises(errors.InvalidArgument, match=r"^public_keys: .*cannot match"):
+    with pytest.raises(errors.InvalidArgument, match=r"^rows.keys: .*public keys cannot match"):
         users(dp, keys, public_keys=public)
 
 

@@ -83,7 +83,8 @@ def release_histogram(
     """Add noise to each key's total, and return the keys that reach the threshold.
 
     This costs the mechanism's guarantee plus `threshold_delta`. Pass `integer=True` for counts,
-    to get whole numbers. Each interval misses its total with probability at most `alpha`.
+    to get whole numbers. Given that its key is released, an interval misses a total of 0 or more
+    with probability at most `alpha`.
     """
     request = noise.HistogramRequest(
         mechanism=mechanism,

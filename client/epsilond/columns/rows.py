@@ -73,8 +73,8 @@ def _among(public_keys: LabelColumn, keys: LabelColumn) -> LabelColumn:
         return keys
     listed = {cells.as_kind(key, keys.kind): key for key in public_keys.factorized[1]}
     if None in listed:
-        message = f"has a key that cannot match, since the keys are {_words(keys.kind)}"
-        raise InvalidArgument(message, field="public_keys")
+        message = f"are {_words(keys.kind)}, which one of the public keys cannot match"
+        raise InvalidArgument(message, field="rows.keys")
     if travel.are_integers(public_keys) and travel.are_integers(keys):
         return keys
     return keys.renamed(map(listed.get, keys.factorized[1]))

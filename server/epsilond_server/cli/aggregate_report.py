@@ -71,6 +71,11 @@ class Report:
                 f"The {confidence(self.alpha)} intervals cover the capped and clamped rows, "
                 "not what the caps cut off."
             )
+        if self._shows_a_lucky_group():
+            output.note(
+                "A group near the threshold may be shown by luck. Its users then lean high, and "
+                "their interval reaches down to the least that is possible."
+            )
         if self.table.truncated:
             output.note("More groups passed than one answer can hold. These are the largest.")
         if self.table.replayed:
@@ -88,6 +93,10 @@ class Report:
         except OSError as error:
             raise click.FileError(str(path), error.strerror) from None
         output.note(f"Wrote {output.printable(path)}")
+
+    def _shows_a_lucky_group(self) -> bool:
+        threshold, lowest = self.table.plan.threshold, self.table.to_dict().get("users_lower", [])
+        return threshold is not None and any(lower <= threshold for lower in lowest)
 
     def _csv_rows(self) -> list[list[object]]:
         columns = self.table.to_dict()
