@@ -20,7 +20,7 @@ FORMS = {
         gzip.compress(ORDERS[:40].encode()) + gzip.compress(ORDERS[40:].encode()),
         [],
     ),
-    "bz2": (bz2.compress(ORDERS.encode()), []),
+    "bz2": (bz2.compress(ORDERS.encode(), 1), []),
     "zstd": (pa.compress(ORDERS.encode(), "zstd", asbytes=True), []),
     "windows": ("\ufeff" + ORDERS.replace("\n", "\r\n\r\n"), []),
     "mark before a quote": ("\ufeff" + ORDERS.replace("customer", '"customer"'), []),
@@ -28,6 +28,8 @@ FORMS = {
     "a line of spaces": (ORDERS.replace("16\n", "16\n   \n,,,,,,\n"), []),
     "no empty last cell": (ORDERS.replace(",\n", "\n"), []),
     "header again": (ORDERS + ORDERS.splitlines()[0], []),
+    "header again, with a mark": ("\ufeff" + ORDERS + "\ufeff" + ORDERS.splitlines()[0], []),
+    "a separator ends each row": (ORDERS.replace("\n", ",\n").replace("amount,", "amount"), []),
     "tabs": (ORDERS.replace(",", "\t"), []),
     "tabs, given": (ORDERS.replace(",", "\t"), ["--delimiter", r"\t"]),
     "two bars": (ORDERS.replace(",", "||"), ["--delimiter", "||"]),
@@ -101,6 +103,35 @@ def test_a_row_is_never_taken_for_the_header_or_shown(refusal, save, row):
     assert PRIVATE in message
     assert "line 1 looks like the header" in refusal(save("id,shop,total\n" + row + NOTES), *SHOPS)
     refusal(save(row + "\n" + NOTES), "--user=user", "--key=town", "--value=total")
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("id,type,email,kind\n1,x,y,z\n2,user,4242@example.com,shop\n", SHOPS),
+        ("uid,role\n4242,admin\n2,user\n3,user\n", ["--user=user", "--value=user"]),
+        ("User\n\nuser,k\n4242,n\n4242,s\n", ["--user=user", "--value=user"]),
+    ],
+)
+def test_a_header_that_is_in_doubt_is_refused(refusal, save, content, columns):
+    message = refusal(save(content), *columns)
+    assert "--skip" in message
+    assert PRIVATE in message
+
+
+def test_an_unnamed_first_column_is_no_part_of_the_second(cli, save):
+    path = save("\tuser\n0\tann\n1\tann\n2\tbob\n")
+    result = cli("aggregate", path, "--user=user", *EXACT[2:], "--metric=users", "--json")
+    assert json.loads(result.stdout)["groups"][0]["users"]["value"] == 2
+
+
+def test_a_mark_for_missing_is_compared_as_its_column_is(figures, save):
+    path = save("customer,country,amount\n1,-999.00,1\n2,-999.00,1\n")
+    assert figures(path, *COLUMNS, "--missing=-999", "--as-number=country") == {}
+
+
+def test_a_very_long_cell_is_read(figures, save):
+    assert figures(save(NOTES + f"{'1' * 500_000}x,north,5,ok\n"), *SHOPS) == {"north": [501, 2505]}
 
 
 @pytest.mark.parametrize(
@@ -233,6 +264,7 @@ BAD = {
     "other heading": (ORDERS.replace("country", "land"), [], "its columns are customer, land"),
     "no header": ("4242,Peru,1,1\n4242,Peru,1,1\n", [], "--skip"),
     "latin-1": ((ORDERS + "4242,é,1,1\n").encode("latin-1"), [], "--encoding"),
+    "late latin-1": (LONG + b"4242,\xe9,1,1\n", [], "near line 30,010"),
     "utf-16": (ORDERS.encode("utf-16"), [], "--encoding"),
     "utf-16 with no mark": (NOTES.encode("utf-16-le"), [], "--encoding utf-16-le"),
     "unknown encoding": (ORDERS, ["--encoding", "base64"], "must name an encoding"),

@@ -45,17 +45,18 @@ TYPES = {
         "2025-06-01T14:00+02:00",
     ),
     "time": (pa.time64("ns"), time(9, 30), time(10), "09:30:00", "09:30"),
-    "duration": (pa.duration("s"), timedelta(hours=1), timedelta(0), "1:00:00", "1:00:00"),
+    "duration": (pa.duration("s"), timedelta(hours=1), timedelta(0), "1:00:00", "0:60:00"),
     "text": (pa.large_string(), "a", "a\0b", "a", " a"),
     "dictionary": (pa.dictionary(pa.int8(), pa.string()), "a", "b", "a", "a"),
     "bytes": (pa.binary(), b"\xff", b"0xff", "0xff", "0xff"),
+    "text as bytes": (pa.binary(), "Zürich".encode(), b"b", "Zürich", "0x5ac3bc72696368"),
     "uuid": (pa.uuid(), bytes(16), b"1" * 16, str(uuid.UUID(int=0)), "0" * 32),
     "struct": (
         pa.struct({"a": pa.int8(), "b": pa.string()}),
         (1, "x"),
         (1, "y"),
-        "(1, x)",
-        "(1, x)",
+        '["1", "x"]',
+        '["1", "x"]',
     ),
 }
 SDK_EXACT = {"epsilon": 1e12, "delta": 1e-9, "max_groups_per_user": 1}
@@ -121,6 +122,9 @@ def test_a_column_that_pandas_saved_with_a_gap(figures, tmp_path, cell, key):
         ("midnight", "2025-06-01T00:00Z"),
         ("instant", "2025-06-01 12:00"),
         ("uuid", "7"),
+        ("duration", "banana"),
+        ("struct", "1"),
+        ("struct", '["x", "x"]'),
     ],
 )
 def test_a_public_key_that_cannot_match_is_refused(refusal, parquet, name, key):
@@ -170,6 +174,7 @@ def test_a_value_can_be_marked_missing(figures, parquet, amounts, mark):
         ({"customer": [4242e15]}, "lost digits"),
         ({"country": [[4242]]}, "must hold text, numbers"),
         ({"amount": [date(4242, 1, 1)]}, "must all be numbers"),
+        ({"amount": [b"4242\xff"]}, "not valid UTF-8"),
         ({"amount": [math.nan]}, "row 1 does not"),
     ],
 )
@@ -177,6 +182,40 @@ def test_a_bad_column_is_named_and_not_shown(refusal, parquet, columns, cause):
     message = refusal(parquet(**{"country": ["a"]} | columns), *COLUMNS)
     assert cause in message
     assert f"column {next(iter(columns))!r}" in message
+
+
+def test_a_mark_for_missing_drops_only_what_it_names(figures, parquet):
+    path = parquet(customer=[1, 2], country=[False] * 2)
+    assert figures(path, *COLUMNS, "--missing=0") == {"false": [2, 2]}
+    marks = ["--missing=inf", "--missing=1e20", "--missing=NA"]
+    assert figures(parquet(country=[1, 1, math.inf, 1e20]), *COLUMNS, *marks) == {"1": [2, 2]}
+
+
+def test_no_two_structs_are_spelled_alike(figures, parquet):
+    keys = [{"a": "x, y", "b": "z"}, {"a": "x", "b": "y, z"}] * 2
+    assert list(figures(parquet(country=keys), *COLUMNS).values()) == [[2, 2], [2, 2]]
+
+
+def test_pandas_periods_are_not_shown_as_their_numbers(refusal, tmp_path):
+    frame = pd.DataFrame({"customer": [1], "country": pd.Period("2026-01"), "amount": 1})
+    frame.to_parquet(tmp_path / "o.parquet")
+    assert "save them as text" in refusal(tmp_path / "o.parquet", *COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [(pa.array([0.1], pa.float32()), [0.1]), (["Zürich"], [b"a"]), ([2**60 + 1], [0.5])],
+)
+def test_one_file_does_not_change_how_the_others_are_read(refusal, parquet, usual, odd):
+    parquet("o/1.parquet", country=usual)
+    assert "differ in the type" in refusal(parquet("o/2.parquet", country=odd).parent, *COLUMNS)
+
+
+def test_files_that_store_text_in_different_ways_are_one_table(figures, parquet):
+    columns = [pa.array(["a"]).dictionary_encode(), ["a"], pa.array([None], pa.float64())]
+    for n, keys in enumerate([*columns, pa.array(["a"], pa.large_string())]):
+        folder = parquet(f"o/{n}.parquet", customer=[n], country=keys).parent
+    assert figures(folder, *COLUMNS) == {"a": [3, 3]}
 
 
 def test_headings(figures, refusal, tmp_path):

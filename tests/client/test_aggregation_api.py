@@ -21,6 +21,7 @@ EXACT = {
     "max_rows_per_group": 2,
     "bounds": (0, 100),
 }
+WEST = datetime.timezone(datetime.timedelta(hours=-5))
 VALUES = [1, 2, 4, 8, 16, 32, 64, None]
 # Two labels that a double, or a C string, would take for one.
 LABELS = {"integers": (2**60, 2**60 + 1), "texts": ("a", "a\0b"), "floats": (3.0, 4.0)}
@@ -127,6 +128,7 @@ def test_no_rows_give_an_empty_table(dp, column, cells):
         ("keys", [Decimal("4242.5"), 4242.5]),
         ("keys", [Decimal("4242e999999"), 1]),
         ("keys", np.array([4242e9, 1], np.int64).astype("datetime64[D]")),
+        ("keys", [pd.Timestamp("4242", tz="UTC"), datetime.datetime.max.replace(tzinfo=WEST)]),
         ("keys", [(4242, 1), (4242,)]),
         ("keys", [(4242, 1), 4242]),
         ("keys", [pd.Series([4242, 1])] * 2),

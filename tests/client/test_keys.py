@@ -130,12 +130,14 @@ def test_bins_and_months_from_pandas(dp):
         (pa.DictionaryArray.from_arrays([1, 1, None], pa.array("ba", pa.string_view())), "a"),
         (pa.DictionaryArray.from_arrays([1, 1, 0], pa.array([None, 7])), 7),
         (pa.chunked_array([pa.array(c).dictionary_encode() for c in (["b", "a"], ["a"])]), "a"),
+        (pa.chunked_array([["b"], ["a"], ["a"]]).dictionary_encode(), "a"),
+        (pa.array(pd.Series([pd.Period("2026-01")] * 2)), pd.Period("2026-01")),
         (np.array([0.1, 0.1, np.nan], np.float32), 0.1),
         (pd.Series([0.1, 0.1, None], dtype="Float32"), 0.1),
         (np.array([2**64 - 1] * 2, np.uint64), 2**64 - 1),
         ([enum.Enum("Shop", {"NORTH": "n"}).NORTH] * 2, "n"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_rarer_columns(dp, column, key):
     assert users(dp, column) == [(key, 2)]

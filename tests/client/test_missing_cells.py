@@ -74,6 +74,16 @@ def test_a_missing_key_is_refused(dp, keys):
         dp.noise.select_keys(keys, [900, 900], SELECTION)
 
 
+@pytest.mark.parametrize(
+    "totals",
+    [pd.MultiIndex.from_tuples([(1, 2)]), pl.DataFrame({"a": [2**100]}, {"a": pl.Int128})],
+    ids=["MultiIndex", "Int128"],
+)
+def test_a_library_that_cannot_convert_its_totals_gives_our_own_error(dp, totals):
+    with pytest.raises(errors.InvalidArgument, match=r"^values: "):
+        dp.noise.add_ints(totals, NOISELESS)
+
+
 def test_keys_that_are_one_label_are_refused(dp):
     with pytest.raises(errors.InvalidArgument, match="must all be different"):
         dp.noise.select_keys([7, Decimal("7.0")], [900, 900], SELECTION)

@@ -165,6 +165,8 @@ def _of_arrow(field: str, column: Any) -> Cells:
     column = column if isinstance(column, arrow.ChunkedArray) else arrow.chunked_array([column])
     if types.is_dictionary(kind):
         return _of_arrow_dictionary(field, column)
+    if getattr(kind, "extension_name", "").startswith("pandas."):
+        return _of_pandas(field, column.to_pandas())
     present = np.asarray(column.is_valid(), bool)
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
         kept = np.asarray(column.drop_null() if column.null_count else column)
@@ -189,13 +191,22 @@ def _of_arrow(field: str, column: Any) -> Cells:
 
 
 def _of_arrow_dictionary(field: str, column: Any) -> Cells:
-    """Each chunk has a dictionary of its own."""
+    """Chunks may each have a dictionary of their own, or share one."""
     arrow = sys.modules["pyarrow"]
-    positions, start = [np.empty(0, np.int64)], 0
+    positions, dictionaries, size = [np.empty(0, np.int64)], [], 0
+    starts: dict[object, int] = {}
     for chunk in column.chunks:
+        entries = chunk.dictionary
+        memory = (
+            entries.offset,
+            len(entries),
+            *(getattr(b, "address", 0) for b in entries.buffers()),
+        )
+        if memory not in starts:
+            starts[memory], size = size, size + len(entries)
+            dictionaries.append(entries)
         indices = np.asarray(chunk.indices.cast(arrow.int64()).fill_null(-1))
-        positions.append(np.where(indices < 0, -1, indices + start))
-        start += len(chunk.dictionary)
-    entries = arrow.chunked_array([c.dictionary for c in column.chunks], column.type.value_type)
+        positions.append(np.where(indices < 0, -1, indices + starts[memory]))
     rows = np.concatenate(positions)
-    return _of_arrow(field, entries).take(rows, rows >= 0)
+    joined = arrow.chunked_array(dictionaries, column.type.value_type)
+    return _of_arrow(field, joined).take(rows, rows >= 0)

@@ -92,16 +92,17 @@ def distinct_texts(field: str, values: Any) -> tuple[str, ...]:
 
 
 def _array(field: str, values: Any) -> Vector:
-    if type(values) not in (list, np.ndarray):
-        if _has_nulls(values):
-            raise InvalidArgument(_MISSING, field=field)
-        if is_too_wide_for_numpy(getattr(values, "dtype", None)):
-            values = values.to_list()
+    is_plain = type(values) in (list, np.ndarray)
     try:
+        has_nulls = not is_plain and _has_nulls(values)
+        if not is_plain and is_too_wide_for_numpy(getattr(values, "dtype", None)):
+            values = values.to_list()
         array = np.asarray(values)
-    except (TypeError, ValueError):
+    except MemoryError:
+        raise
+    except Exception:  # Each library has errors of its own, which may quote a cell.
         raise InvalidArgument("must be an array of numbers", field=field) from None
-    if array.ndim > 1 and _has_nulls(values):
+    if has_nulls or (array.ndim > 1 and _has_nulls(values)):
         raise InvalidArgument(_MISSING, field=field)
     if array.dtype != object:
         return array

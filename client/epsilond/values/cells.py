@@ -27,6 +27,8 @@ DATES = "dates"
 TIMESTAMPS = "timestamps without a time zone"
 INSTANTS = "timestamps with a time zone"
 TIMES = "times of day"
+DURATIONS = "durations"
+BYTES = "bytes"
 UUIDS = "UUIDs"
 
 Kind: TypeAlias = "str | tuple[Kind, ...] | None"
@@ -39,11 +41,12 @@ _KINDS: dict[type, str] = {
     Decimal: DECIMALS,
     date: DATES,
     time: TIMES,
-    timedelta: "durations",
-    bytes: "bytes",
+    timedelta: DURATIONS,
+    bytes: BYTES,
     UUID: UUIDS,
 }
 _MOST_DIGITS = 400
+_YEARS = "must have dates in the years 1 to 9999"
 _RULE = (
     "must hold text, numbers, dates, times, bytes, UUIDs, or pandas bins or periods; for a key "
     "of several columns give a data frame or tuples, and turn anything else into text"
@@ -107,7 +110,7 @@ def moments(field: str, cells: Any) -> list[Any]:
     is_date = cells.dtype.kind == "M" and np.datetime_data(cells.dtype)[0] in ("Y", "M", "W", "D")
     labels: list[Any] = cells.astype(f"{cells.dtype.kind}8[{'D' if is_date else 'us'}]").tolist()
     if int in map(type, labels):
-        raise InvalidArgument("must have dates in the years 1 to 9999", field=field)
+        raise InvalidArgument(_YEARS, field=field)
     return labels
 
 
@@ -188,7 +191,10 @@ def _of_time(field: str, cell: date | time | timedelta) -> Any:
     if isinstance(cell, datetime):
         plain = datetime(*cell.timetuple()[:6], cell.microsecond)
         offset = cell.utcoffset()
-        return plain if offset is None else (plain - offset).replace(tzinfo=UTC)
+        try:
+            return plain if offset is None else (plain - offset).replace(tzinfo=UTC)
+        except OverflowError:
+            raise InvalidArgument(_YEARS, field=field) from None
     if isinstance(cell, date):
         return date(cell.year, cell.month, cell.day)
     if isinstance(cell, timedelta):

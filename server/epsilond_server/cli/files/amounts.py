@@ -1,5 +1,6 @@
 """Reads the column of values: typed cells as the SDK does, and text by the dialect."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 
@@ -21,20 +22,17 @@ def read_amounts(sheet: Sheet, dialect: Dialect, counted: Mask) -> ValueColumn:
     """The last column of the sheet. Only the rows that are `counted` need hold numbers."""
     heading, column = sheet.headings[-1], sheet.columns[-1]
     field = f"column {heading!r}"
-    marks = _parse(pa.array(dialect.missing, pa.string()), dialect)
     if _is_text(column.type):
-        texts = pc.utf8_trim(column.cast(pa.string()).fill_null(""), PADDING)
+        try:
+            texts = pc.utf8_trim(column.cast(pa.string()).fill_null(""), PADDING)
+        except pa.ArrowInvalid:
+            raise bad_row("holds text that is not valid UTF-8", field=field) from None
         values, present = _parse(texts, dialect), ~_is_in(texts, ["", *dialect.missing])
         _check_points(texts, counted & present, sheet, dialect, field)
     else:
-        typed = read_values(field, column)
+        typed = read_values(field, without_marked_floats(column, dialect))
         values, present = typed.values, typed.present
-        if pa.types.is_floating(column.type):
-            with np.errstate(over="ignore"):
-                marks = marks.astype(f"f{column.type.byte_width}").astype(float)
-        for mark in {"nan", "inf", "-inf"} & set(map(str.lower, dialect.missing)):
-            present = present & ~np.isclose(values, float(mark), equal_nan=True)
-    present = present & ~np.isin(values, marks)
+    present = present & ~np.isin(values, _parse(pa.array(dialect.missing, pa.string()), dialect))
     if (is_bad := counted & present & ~np.isfinite(values)).any():
         mark, place = "comma" if dialect.decimal_comma else "point", int(is_bad.argmax())
         raise bad_row(
@@ -45,10 +43,22 @@ def read_amounts(sheet: Sheet, dialect: Dialect, counted: Mask) -> ValueColumn:
     return ValueColumn(values, present & counted, (heading,))
 
 
+def without_marked_floats(column: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray:
+    """Nulls for the floats that --missing names. Some, such as inf, could not be read first."""
+    if not (dialect.missing and pa.types.is_floating(column.type)):
+        return column
+    floats, is_missing = np.asarray(column), np.asarray(column.is_null())
+    for text in dialect.missing:
+        with contextlib.suppress(ValueError), np.errstate(over="ignore"):
+            mark = floats.dtype.type(text)
+            is_missing = is_missing | (np.isnan(floats) if np.isnan(mark) else floats == mark)
+    return pa.chunked_array([pa.array(floats, mask=is_missing)])
+
+
 def _is_text(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return _is_text(kind.value_type)
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary())
 
 
 def _is_in(texts: pa.ChunkedArray, listed: Sequence[str]) -> Mask:

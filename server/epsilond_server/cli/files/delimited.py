@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from epsilond.errors import InvalidArgument
 from epsilond_server.cli import output
 from epsilond_server.cli.files import header
 from epsilond_server.cli.files.dialect import SPACES, Dialect, Sheet, bad_row, find_columns
@@ -19,40 +18,56 @@ from epsilond_server.cli.files.header import STAND_IN, Header
 # Few enough that a batch stays in the processor's cache.
 _BATCH_ROWS = 256
 _LONGEST_CELL = 2**21
+_BYTE_ORDER_MARK = "\ufeff"
+_SHORT = (
+    "some rows have fewer cells than the header, the first on line {line:,}. Their last cells "
+    "were read as empty."
+)
+_LONG = (
+    "some rows end in more separators than the header has, the first on line {line:,}. Check "
+    "that no cell of theirs holds one."
+)
 _QUOTE_ADVICE = "Mend the quote, or give --no-quotes to read each line as a row"
 
 
 def read(file: BinaryIO, names: Sequence[str], dialect: Dialect, title: str) -> Sheet:
     csv.field_size_limit(_LONGEST_CELL)
+    numbers = itertools.count(1)
+    text = map(itemgetter(1), zip(numbers, io.TextIOWrapper(file, dialect.encoding), strict=False))
     try:
-        return _read(io.TextIOWrapper(file, dialect.encoding), names, dialect, title)
-    except UnicodeError:
+        return _read(text, names, dialect, title)
+    except UnicodeError as error:
+        # Text is decoded some lines ahead of the one that was asked for.
+        ahead = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        line = next(numbers) - 1 + ahead.count(b"\n")
         message = (
-            f"is not text in the encoding {dialect.encoding}; give its --encoding, such as "
-            "windows-1252, utf-16 or utf-16-le, or save it as UTF-8"
+            f"is not text in the encoding {dialect.encoding}, near line {line:,}; give its "
+            "--encoding, such as windows-1252, utf-16 or utf-16-le, or save it as UTF-8"
         )
-        raise InvalidArgument(message, field=title) from None
+        raise bad_row(message, field=title) from None
     except csv.Error:
         message = f"has a cell of over {_LONGEST_CELL:,} characters in its first lines"
-        raise InvalidArgument(message, field=title) from None
+        raise bad_row(message, field=title) from None
 
 
 def _read(text: Iterator[str], names: Sequence[str], dialect: Dialect, title: str) -> Sheet:
     top = list(itertools.islice(text, dialect.skip, dialect.skip + header.MOST_TITLE_LINES))
-    top[:1] = [line.removeprefix("\N{BYTE ORDER MARK}") for line in top[:1]]
+    top[:1] = [line.removeprefix(_BYTE_ORDER_MARK) for line in top[:1]]
     found = header.find_header(top, names, dialect, title)
     if any(line.strip() for line in top[: found.start]):
-        output.note(f"The header is on line {dialect.skip + found.start + 1:,}.")
+        above = dialect.skip + found.start
+        output.warn_privately(f"the {above:,} lines above the header were taken for a title.")
     records = _Records(itertools.chain(top[found.start :], text), found, dialect, title)
     (headings,), _ = records.take(1)
     places = find_columns(names, headings, field=title)
+    # Files that were joined end to end repeat their header.
+    marked = next(header.records([_BYTE_ORDER_MARK + top[found.start]], found.delimiter, dialect))
     chunks: list[list[pa.Array]] = [[] for _ in places]
     lines = []
     while (batch := records.take(_BATCH_ROWS))[0]:
         rows, starts = batch
-        if headings in rows:
-            # Files that were joined end to end repeat their header.
-            rows = [[""] * len(row) if row == headings else row for row in rows]
+        if headings in rows or marked in rows:
+            rows = [[""] * len(row) if row in (headings, marked) else row for row in rows]
         lines.append(starts)
         for column, place in zip(chunks, places, strict=True):
             column.append(pa.array(list(map(itemgetter(place), rows)), pa.string()))
@@ -76,7 +91,7 @@ class _Records:
         self._header = found
         self._dialect = dialect
         self._title = title
-        self._first_short: int | None = None
+        self._first_uneven: dict[str, int] = {}
         self._tallest = (1, 0)
 
     def take(self, most: int) -> tuple[list[list[str]], Sequence[int]]:
@@ -105,11 +120,8 @@ class _Records:
         return rows, starts
 
     def warn(self) -> None:
-        if self._first_short is not None:
-            output.warn_privately(
-                f"some rows have fewer cells than the header, the first on line "
-                f"{self._first_short:,}. Their last cells were read as empty."
-            )
+        for fault, line in self._first_uneven.items():
+            output.warn_privately(fault.format(line=line))
         height, line = self._tallest
         if height > 1:
             output.warn_privately(
@@ -139,11 +151,11 @@ class _Records:
         if not "".join(row).strip():
             return [""] * width
         # Between runs of spaces, an empty cell could have been in any column.
-        if len(row) > width or self._header.delimiter == SPACES:
+        if "".join(row[width:]).strip() or self._header.delimiter == SPACES:
             raise bad_row(
                 f"line {line:,} has {len(row):,} cells, and the header has {width:,}; a row with "
                 "more or fewer cells usually has a separator in a cell, which needs quotes",
                 field=self._title,
             )
-        self._first_short = self._first_short or line
-        return row + [""] * (width - len(row))
+        self._first_uneven.setdefault(_SHORT if len(row) < width else _LONG, line)
+        return (row + [""] * width)[:width]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from epsilond.errors import InvalidArgument
-from epsilond_server.cli.files.dialect import SPACES, Dialect, matches
+from epsilond_server.cli.files.dialect import SPACES, Dialect, bad_row, matches
 
 MOST_TITLE_LINES = 50
+_FEWEST_CELLS_OF_NO_TITLE = 3
 _USUAL_DELIMITERS = (",", ";", "\t", "|")
 # The csv module splits at one character. This one is never assigned, so it can stand for several.
 STAND_IN = "\ufdd1"
@@ -35,16 +36,33 @@ def records(lines: Iterable[str], delimiter: str, dialect: Dialect) -> Any:
 def find_header(top: Sequence[str], names: Sequence[str], dialect: Dialect, title: str) -> Header:
     """The first of the lines `top` that holds every named column."""
     for start in range(len(top)):
-        readings = dict(_readings(top[start:], dialect))
-        for delimiter, cells in readings.items():
-            if all(matches(name, cells) for name in names):
-                is_one_column = len(cells) == 1 and dialect.delimiter is None
-                return Header(start, STAND_IN if is_one_column else delimiter, len(cells))
+        line = dialect.skip + start + 1
+        delimiter, cells = _best_reading(top[start:], names, dialect)
+        if all(_found(names, cells)):
+            is_one_column = len(cells) == 1 and dialect.delimiter is None
+            found = Header(start, STAND_IN if is_one_column else delimiter, len(cells))
+            if (rival := _rival(top, found, names, dialect)) is not None:
+                message = f"line {line:,} has the columns' names, but line {rival:,} could be the "
+                advice = "header; check the names, or give --skip and the lines above the header"
+                raise bad_row(message + advice, field=title)
+            return found
         # Below a header that lacks a name are people's rows, and none may pass for the header.
-        cells = max(readings.values(), key=lambda cells: sum(_found(names, cells)))
         if any(_found(names, cells)) and sum(map(bool, cells)) > 1:
-            raise _lacking(names, cells, dialect.skip + start + 1, title)
+            raise _lacking(names, cells, line, title, is_first=not "".join(top[:start]).strip())
     raise InvalidArgument(_why_none(top, names, dialect), field=title)
+
+
+def _rival(top: Sequence[str], found: Header, names: Sequence[str], dialect: Dialect) -> int | None:
+    """A line that would make this one a person's row, or a title of one word."""
+    for start in range(found.start):
+        cells = next(records([top[start]], found.delimiter, dialect))
+        if sum(bool(cell.strip()) for cell in cells) >= min(found.width, _FEWEST_CELLS_OF_NO_TITLE):
+            return dialect.skip + start + 1
+    for start in range(found.start + 1, len(top) if found.width == 1 else 0):
+        _, cells = _best_reading([top[start]], names, dialect)
+        if len(cells) > 1 and all(_found(names, cells)):
+            return dialect.skip + start + 1
+    return None
 
 
 def _reader(lines: Iterable[str], delimiter: str, dialect: Dialect, **more: Any) -> Any:
@@ -56,26 +74,31 @@ def _replaced(lines: Iterable[str], delimiter: str) -> Iterator[str]:
     return (line.replace(delimiter, STAND_IN) for line in lines)
 
 
-def _readings(lines: Sequence[str], dialect: Dialect) -> Iterator[tuple[str, list[str]]]:
-    """The first record, by each delimiter that it could have."""
+def _best_reading(
+    lines: Sequence[str], names: Sequence[str], dialect: Dialect
+) -> tuple[str, list[str]]:
+    """The delimiter that gives the first record the most names, then the most cells; and those."""
     delimiters = _USUAL_DELIMITERS if dialect.delimiter is None else [dialect.delimiter]
     if dialect.delimiter == " " and "  " in lines[0]:
         delimiters = [SPACES]
-    for delimiter in delimiters:
-        yield delimiter, next(records(lines, delimiter, dialect))
+    readings = [(mark, next(records(lines, mark, dialect))) for mark in delimiters]
+    return max(readings, key=lambda reading: (sum(_found(names, reading[1])), len(reading[1])))
 
 
 def _found(names: Sequence[str], cells: Sequence[str]) -> list[bool]:
     return [bool(matches(name, cells)) for name in names]
 
 
-def _lacking(names: Sequence[str], cells: list[str], line: int, title: str) -> InvalidArgument:
+def _lacking(
+    names: Sequence[str], cells: list[str], line: int, title: str, *, is_first: bool
+) -> InvalidArgument:
     found = _found(names, cells)
+    absent = f"has no column {names[found.index(False)]!r}"
+    # Any other line could be somebody's row, and is not shown.
+    if is_first and 2 * sum(found) > len(found) and "\n" not in "".join(cells):
+        return InvalidArgument(f"{absent}; its columns are {', '.join(cells)}", field=title)
     hint = f"line {line:,} looks like the header; if it is a title, give --skip {line}"
-    # A line with only a word or two of the header could be somebody's row, and is not shown.
-    if 2 * sum(found) > len(found) and not any("\n" in cell for cell in cells):
-        hint = f"its columns are {', '.join(cells)}"
-    return InvalidArgument(f"has no column {names[found.index(False)]!r}; {hint}", field=title)
+    return bad_row(f"{absent}; {hint}", field=title)
 
 
 def _why_none(top: Sequence[str], names: Sequence[str], dialect: Dialect) -> str:

@@ -23,7 +23,7 @@ def _number(text: str) -> str:
 
 # How to see past a difference, what it is, and what joins the labels that have it.
 _DIFFERENCES: list[tuple[Callable[[str], str], str, str]] = [
-    (str.casefold, "letter case", "--ignore-case joins them"),
+    (spelling.lowered, "letter case", "--ignore-case joins them"),
     (_number, "how a number is written, as 7, 7.0 and 007 do", "--as-number {!r} joins them"),
     (_plain, "spacing, a last period or the width of letters", "Mend them where they come from"),
 ]

@@ -16,7 +16,8 @@ from epsilond_server.cli.files.dialect import Dialect, Sheet
 STANDARD_INPUT = Path("-")
 # A pipe has no name to tell its format by, so formats are known by how they start.
 _PARQUET = b"PAR1"
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
 _WORKBOOK = "is a workbook or a zip archive; save the sheet as CSV, or unpack the archive"
 _OTHER_FORMATS = {
     b"PK\x03\x04": _WORKBOOK,

@@ -1,5 +1,6 @@
 """Reads a Parquet file, or a folder of them as Spark and Hive write it."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from epsilond.errors import InvalidArgument
-from epsilond_server.cli.files.dialect import Sheet, find_columns
+from epsilond_server.cli.files.dialect import Sheet, bad_row, find_columns
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _KEEPS_OLD_ROWS = "whose files include rows that were deleted or changed; export it as Parquet"
@@ -36,16 +37,37 @@ def read_folder(folder: Path, names: Sequence[str], title: str) -> Sheet:
             tables.append(_read(file, partitions, names, title, fault))
     if not tables:
         raise InvalidArgument("is a folder with no Parquet files", field=title)
-    columns = []
-    for index, name in enumerate(names):
-        parts = [pa.table({"": table.column(index)}) for table in tables]
-        try:
-            columns.append(pa.concat_tables(parts, promote_options="permissive").column(0))
-        except pa.ArrowException:
-            kinds = " and ".join(sorted({str(part.column(0).type) for part in parts}))
-            message = f"has files that differ in the type of the column {name!r}: {kinds}"
-            raise InvalidArgument(message, field=title) from None
+    columns = [
+        _joined([table.column(index) for table in tables], name, title)
+        for index, name in enumerate(names)
+    ]
     return _as_sheet(pa.table(columns, names=tables[0].column_names))
+
+
+def _joined(parts: Sequence[pa.ChunkedArray], name: str, title: str) -> pa.ChunkedArray:
+    """One column, in a type that changes the meaning of no file's cells."""
+    parts = [_undressed(part) for part in parts]
+    kinds = {part.type for part in parts} - {pa.null()}
+    if len(set(map(_family, kinds))) <= 1:
+        with contextlib.suppress(pa.ArrowInvalid):
+            tables = [pa.table({name: part}) for part in parts]
+            return pa.concat_tables(tables, promote_options="permissive").column(0)
+    listed = " and ".join(sorted(map(str, kinds)))
+    raise bad_row(f"has files that differ in the type of {name!r}: {listed}", field=title)
+
+
+def _undressed(part: pa.ChunkedArray) -> pa.ChunkedArray:
+    if part.null_count == len(part):
+        return pa.chunked_array([pa.nulls(len(part))])
+    return part.cast(part.type.value_type) if pa.types.is_dictionary(part.type) else part
+
+
+def _family(kind: pa.DataType) -> object:
+    if pa.types.is_integer(kind) or kind == pa.float64():
+        return "numbers"
+    if pa.types.is_timestamp(kind):
+        return "timestamps", kind.tz
+    return pa.string() if kind == pa.large_string() else kind
 
 
 def _files_in(folder: Path, title: str) -> Iterator[Path]:
@@ -81,8 +103,21 @@ def _read(
         cell = pa.scalar(None if value == _NULL_PARTITION else value, pa.string())
         return pa.repeat(cell, reader.metadata.num_rows)
 
-    columns = [table[name] if name in stored else partition(partitions[name]) for name in chosen]
+    columns = [
+        _stored(table, name, title) if name in stored else partition(partitions[name])
+        for name in chosen
+    ]
     return pa.table(columns, names=chosen)
+
+
+def _stored(table: pa.Table, name: str, title: str) -> pa.ChunkedArray:
+    """pandas' own types would be read one way where it is installed, and another elsewhere."""
+    field = table.schema.field(name)
+    extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    if getattr(field.type, "extension_name", extension).startswith("pandas."):
+        message = f"has pandas periods or bins in the column {name!r}; save them as text or dates"
+        raise InvalidArgument(message, field=title)
+    return table[name]
 
 
 def _as_sheet(table: pa.Table) -> Sheet:

@@ -12,8 +12,8 @@ from epsilond.columns.values import ValueColumn
 from epsilond.errors import InvalidArgument
 from epsilond.values import cells
 from epsilond_server.cli.files import lookalikes, spelling
-from epsilond_server.cli.files.amounts import read_amounts
-from epsilond_server.cli.files.dialect import Dialect
+from epsilond_server.cli.files.amounts import read_amounts, without_marked_floats
+from epsilond_server.cli.files.dialect import Dialect, bad_row
 from epsilond_server.cli.files.opening import read_sheet
 
 Key = tuple[str, ...]
@@ -39,9 +39,13 @@ def read_rows(
     sheet = read_sheet(path, [user, *keys, *([] if value is None else [value])], dialect)
     parts: list[LabelColumn] = []
     for name, heading, column in zip([user, *keys], sheet.headings, sheet.columns, strict=False):
-        labels = (read_labels if parts else read_ids)(f"column {heading!r}", column)
-        # Typed ids are never shown, so they need no spelling.
-        if parts or labels.kind == cells.TEXT or dialect.missing:
+        read = read_labels if parts else read_ids
+        try:
+            labels = read(f"column {heading!r}", without_marked_floats(column, dialect))
+        except InvalidArgument as error:
+            raise bad_row(error.message, field=error.field) from None
+        # Other ids are never shown, and have no empty form, so they need no spelling.
+        if parts or labels.kind in (cells.TEXT, cells.BYTES) or dialect.missing:
             labels = _spelled(labels, name, dialect)
         parts.append(replace(labels, names=(heading,)))
     ids, *parts = parts
@@ -68,7 +72,12 @@ def listed_keys(rows: Sequence[Key], keys: Sequence[str], dialect: Dialect) -> l
 def read_key_file(path: Path, keys: Sequence[str], dialect: Dialect) -> list[Key]:
     """The rows that lack no cell. The file shares its encoding with the data, and no more."""
     own = Dialect(encoding=dialect.encoding)
-    sheet = read_sheet(path, keys, own)
+    try:
+        sheet = read_sheet(path, keys, own)
+    except InvalidArgument as error:
+        if "--" in error.message:
+            error.message += ". Of those options, a file of public keys takes only --encoding"
+        raise
     parts = []
     for heading, column in zip(sheet.headings, sheet.columns, strict=True):
         # A stored request holds these keys as 7.0 and 1.50, so its retry must too.
@@ -82,14 +91,13 @@ def read_key_file(path: Path, keys: Sequence[str], dialect: Dialect) -> list[Key
 
 def _tidied(texts: Sequence[str], name: str, dialect: Dialect) -> list[str]:
     """The empty text stands for a missing cell."""
-    texts = spelling.trimmed(texts)
-    if marks := set(dialect.missing):
-        # pandas writes -999 as -999.0 in a column that has an empty cell.
-        marks |= {f"{mark}.0" for mark in marks}
-        texts = ["" if text in marks else text for text in texts]
+    # pandas writes -999 as -999.0 in a column that has an empty cell.
+    texts, marks = spelling.trimmed(texts), [m + end for m in dialect.missing for end in ("", ".0")]
     if name in dialect.as_number:
-        texts = list(map(spelling.as_number, texts))
-    return spelling.lowered(texts) if dialect.ignore_case else texts
+        texts, marks = (list(map(spelling.as_number, some)) for some in (texts, marks))
+    if marks:
+        texts = ["" if text in marks else text for text in texts]
+    return spelling.trimmed(list(map(spelling.lowered, texts))) if dialect.ignore_case else texts
 
 
 def _spelled(labels: LabelColumn, name: str, dialect: Dialect) -> LabelColumn:
@@ -97,7 +105,9 @@ def _spelled(labels: LabelColumn, name: str, dialect: Dialect) -> LabelColumn:
     choices = labels.factorized[1]
     if labels.kind == cells.TEXT:
         return labels.renamed(text or None for text in _tidied(choices, name, dialect))
-    marks = {spelling.respell(mark, labels.kind) for mark in dialect.missing}
+    # --missing applies to every column, and a 0 that is meant for numbers must not drop `false`.
+    given = [mark for mark in dialect.missing if labels.kind != cells.BOOLEANS or mark.isalpha()]
+    marks = {spelling.respell(mark, labels.kind) for mark in given}
     texts = (spelling.spell(label, labels.kind) for label in choices)
     return labels.renamed(None if text in marks else text or None for text in texts)
 
