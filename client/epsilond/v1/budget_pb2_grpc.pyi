@@ -23,7 +23,11 @@ class BudgetServiceStub:
     A release is charged by giving its request a Spend. There is no refund, reset or deletion.
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
-    every call that needs it is UNAVAILABLE.
+    every call that needs it is UNAVAILABLE. Once a server finds that its ledger was replaced or
+    rolled back, every such call is FAILED_PRECONDITION until an operator restarts it.
+
+    A release's double is charged as its shortest decimal, and the double nearest to an amount may
+    be too large. To spend what remains, or a share of it, first round it down to 12 digits.
 
     The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
     asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
@@ -72,7 +76,11 @@ class BudgetServiceAsyncStub:
     A release is charged by giving its request a Spend. There is no refund, reset or deletion.
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
-    every call that needs it is UNAVAILABLE.
+    every call that needs it is UNAVAILABLE. Once a server finds that its ledger was replaced or
+    rolled back, every such call is FAILED_PRECONDITION until an operator restarts it.
+
+    A release's double is charged as its shortest decimal, and the double nearest to an amount may
+    be too large. To spend what remains, or a share of it, first round it down to 12 digits.
 
     The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
     asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.
@@ -120,7 +128,11 @@ class BudgetServiceServicer(metaclass=abc.ABCMeta):
     A release is charged by giving its request a Spend. There is no refund, reset or deletion.
     Amounts are decimal strings, such as "0.25" or "1e-6", and add exactly. A release that does not
     fit is FAILED_PRECONDITION with the reason BUDGET_EXHAUSTED. While the ledger cannot be reached,
-    every call that needs it is UNAVAILABLE.
+    every call that needs it is UNAVAILABLE. Once a server finds that its ledger was replaced or
+    rolled back, every such call is FAILED_PRECONDITION until an operator restarts it.
+
+    A release's double is charged as its shortest decimal, and the double nearest to an amount may
+    be too large. To spend what remains, or a share of it, first round it down to 12 digits.
 
     The details of BUDGET_EXHAUSTED are budget, window (if it has windows), asked_epsilon,
     asked_delta, remaining_epsilon and remaining_delta. A zCDP budget has rho in place of epsilon.

@@ -127,6 +127,8 @@ def _charges(budget: _Budget) -> None:
     require(standing.claim is None, "a refused charge left its request id behind")
     require(standing.tally == entries[-1].tally, "the tally does not come back exactly")
     require(standing.windows == entries[-1].windows, "window totals do not come back exactly")
+    last = charges[-1].request_id, charges[-1].charged_at
+    require(standing.last_charge in (None, last), "`last_charge` is not that of the last entry")
 
 
 def _replay(budget: _Budget) -> None:
