@@ -8,7 +8,7 @@ import tomllib
 
 import pytest
 
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
@@ -45,8 +45,16 @@ def run(folder, *command, check=True, **variables):
     return done
 
 
-def install(folder, *requirements):
-    run(folder, sys.executable, "-m", "venv", "--without-pip", "env")
+def oldest_python():
+    """The oldest libraries have no wheels for the newest Pythons."""
+    if sys.version_info[:2] == (3, 11):
+        return sys.executable
+    installed = ROOT / ".tools/python3.11/bin/python"
+    return installed if installed.exists() else program("python3.11")
+
+
+def install(folder, *requirements, python=sys.executable):
+    run(folder, python, "-m", "venv", "--without-pip", "env")
     pip = [sys.executable, "-m", "pip", "--python", folder / "env/bin/python"]
     run(folder, *pip, "install", "--quiet", "--no-compile", *requirements)
     return folder / "env/bin"
@@ -71,7 +79,8 @@ def test_the_installed_product_runs_its_main_job(source, wheel, tmp_path):
 
 def test_the_sdk_alone_works_on_its_oldest_dependencies_and_is_typed(wheel, tmp_path, server):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    programs = install(tmp_path, wheel, *(floor.replace(">=", "==") for floor in declared))
+    floors = [floor.replace(">=", "==") for floor in declared]
+    programs = install(tmp_path, wheel, *floors, python=oldest_python())
     (tmp_path / "user.py").write_text(USER_PROGRAM)
     run(tmp_path, programs / "python", "user.py", EPSILOND_ADDRESS=server.address)
 
