@@ -145,3 +145,16 @@ def test_a_share_of_windows_is_of_the_least_that_one_has_left(cli, monthly):
     assert "windows: is required" in cli("budget", "share", monthly, 2).stderr
     windows = ["--window", "jan", "--window", "feb", "--window", "mar"]
     assert "rho 0.115, delta 4.5e-7" in cli("budget", "share", monthly, 2, *windows).stdout
+
+
+def test_a_table_takes_a_long_figure_and_replays_an_old_id(cli, dp, tmp_path):
+    (tmp_path / "rows.csv").write_text("user,key\n1,a\n")
+    command = ["aggregate", tmp_path / "rows.csv", "--user", "user", "--key", "key"]
+    command += ["--metrics", "users", "--public-key", "a", "--max-groups-per-user", 1]
+    left = "0.96666666666666667"
+    for name, allowance in (("cli-table", left), ("cli-old-table", 1)):
+        dp.budgets.create(name, epsilon=allowance)
+    assert cli(*command, "--epsilon", left, "--budget", "cli-table").exit_code == 0
+    for epsilon in (float(left), left):
+        spend = ["--budget", "cli-old-table", "--request-id", "id"]
+        assert cli(*command, "--epsilon", epsilon, *spend).exit_code == 0

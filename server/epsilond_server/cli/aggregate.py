@@ -18,6 +18,7 @@ from epsilond_server.cli.files.opening import STANDARD_INPUT, title_of
 from epsilond_server.cli.files.options import dialect_options
 from epsilond_server.cli.files.spelling import join_key
 from epsilond_server.cli.mechanism import backend_option
+from epsilond_server.cli.privacy_amounts import PRIVACY_AMOUNT, with_old_retries
 
 _TABLE = click.Path(exists=True, allow_dash=True, path_type=Path)
 _ONE_COLUMN: dict[str, Any] = {"multiple": True, "callback": only_once, "metavar": "COLUMN"}
@@ -59,9 +60,11 @@ _query_options = options(
         metavar="LIST",
         help="Any of users,count,sum,mean,variance,median and percentiles such as p90.",
     ),
-    click.option("--epsilon", type=float, help="The privacy of the whole table."),
-    click.option("--delta", default=0.0, help="Needed unless the keys are public."),
-    click.option("--rho", type=float, help="zCDP, in place of epsilon."),
+    click.option("--epsilon", type=PRIVACY_AMOUNT, help="The privacy of the whole table."),
+    click.option(
+        "--delta", type=PRIVACY_AMOUNT, default=0.0, help="Needed unless the keys are public."
+    ),
+    click.option("--rho", type=PRIVACY_AMOUNT, help="zCDP, in place of epsilon."),
     click.option(
         "--max-groups-per-user", type=int, required=True, help="Groups kept for a person."
     ),
@@ -177,15 +180,17 @@ def aggregate(
                 public_keys=groups,
             )
         with output.working("Capping each person's rows and adding noise"):
-            table = dp.aggregation.aggregate(
-                privacy_ids=rows.privacy_ids,
-                keys=rows.keys,
-                values=rows.values,
-                **query,
-                public_keys=public_keys,
-                budget=budget,
-                request_id=request_id,
-                windows=windows,
+            table = with_old_retries(
+                lambda old: dp.aggregation.aggregate(
+                    privacy_ids=rows.privacy_ids,
+                    keys=rows.keys,
+                    values=rows.values,
+                    **{**query, **old},
+                    public_keys=public_keys,
+                    budget=budget,
+                    request_id=request_id,
+                    windows=windows,
+                )
             )
     report = aggregate_report.Report.of(table, keys or ["group"], query["alpha"])
     _publish(report, as_json, destination, plot)
