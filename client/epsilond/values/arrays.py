@@ -37,7 +37,7 @@ def floats(field: str, values: Any) -> FloatArray:
         raise InvalidArgument(message, field=field)
     try:
         doubles = array.astype(np.float64, copy=False)
-        largest = max(doubles.max(initial=0), -doubles.min(initial=0))
+        largest = float(max(doubles.max(initial=0), -doubles.min(initial=0)))
     except (OverflowError, ValueError):
         largest = math.inf
     if not math.isfinite(largest):

@@ -60,6 +60,7 @@ def _blocks(people: IntArray) -> list[IntArray]:
     bits = min((len(people) // _BLOCK).bit_length(), 16)
     if not bits:
         return [np.arange(len(people))] if len(people) else []
+    blocks: NDArray[np.uint8 | np.uint16]
     blocks = np.empty(len(people), np.uint16 if bits > 8 else np.uint8)
     for start in range(0, len(people), _BLOCK):
         mixed = people[start : start + _BLOCK].view(np.uint64) * _GOLDEN_RATIO
