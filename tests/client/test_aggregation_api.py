@@ -137,7 +137,7 @@ def test_no_rows_give_an_empty_table(dp, column, cells):
         ("keys", np.array([[4242], [1]])),
         ("values", pd.DataFrame({"a": [4242, 1]})),
         ("values", np.array([4242, 1], "timedelta64[ns]")),
-        ("values", [np.timedelta64(4242), 1]),
+        ("values", [np.timedelta64(4242, "s"), 1]),
         ("values", [4242, math.nan]),
         ("values", pl.Series([4242, math.inf], strict=False)),
         ("values", ["4242", "1"]),
