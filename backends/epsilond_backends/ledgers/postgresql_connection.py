@@ -38,6 +38,8 @@ _SETTINGS = """
             {local}
         )
 """
+# Another client may have left any in the session, as pg_dump leaves an empty one.
+_AND_SEARCH_PATH = b", set_config('search_path', %s, true)"
 
 
 def _settings(*, local: bool) -> bytes:
@@ -51,13 +53,13 @@ class _PooledCursor(psycopg.Cursor[Any]):
     """
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-        connection = self.connection
+        connection: Any = self.connection
         if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
             return super().execute(query, params, **options)
         around = psycopg.Cursor(connection)
         with connection.pipeline():
             around.execute(READ_COMMITTED)
-            around.execute(_settings(local=True))
+            around.execute(_settings(local=True) + _AND_SEARCH_PATH, [connection.search_path])
             if query != READ_COMMITTED:
                 super().execute(query, params, **options)
                 around.execute("COMMIT")
@@ -66,6 +68,9 @@ class _PooledCursor(psycopg.Cursor[Any]):
 
 class _ImpatientConnection(psycopg.Connection[Any]):
     """A frozen database enforces no timeout of its own, and its kernel keeps the socket alive."""
+
+    search_path = ""
+    """Behind a pooler, the one that each transaction sets."""
 
     def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
         try:
@@ -79,17 +84,31 @@ class _ImpatientConnection(psycopg.Connection[Any]):
 def connector(url: str) -> Callable[[], psycopg.Connection[Any]]:
     defaults = {"connect_timeout": sql.TIMEOUT_SECONDS // 2}
     options: dict[str, Any] = defaults | _parse(url) | {"client_encoding": "utf8"}
+    if "," in str(options.get("host")):
+        # libpq would fall back to a standby, whose lag looks like a ledger that was rolled back.
+        options.setdefault("target_session_attrs", "read-write")
+    search_path = ""
 
     def connect() -> psycopg.Connection[Any]:
+        nonlocal search_path
         connection = _ImpatientConnection.connect(autocommit=True, **options)
         if _has_own_session(connection):
             connection.execute(_settings(local=False))
-        else:
-            connection.cursor_factory = _PooledCursor
-            connection.prepare_threshold = None  # A prepared statement stays in its session.
+            return connection
+        connection.search_path = search_path = search_path or _search_path_of(connection)
+        connection.cursor_factory = _PooledCursor
+        connection.prepare_threshold = None  # A prepared statement stays in its session.
         return connection
 
     return connect
+
+
+def _search_path_of(connection: psycopg.Connection[Any]) -> str:
+    ((path,),) = connection.execute("SHOW search_path").fetchall()
+    if not path.strip('"'):
+        connection.close()
+        raise psycopg.OperationalError("another client of the pooler has emptied the search path")
+    return str(path)
 
 
 def _has_own_session(connection: psycopg.Connection[Any]) -> bool:

@@ -101,6 +101,17 @@ def test_each_transaction_brings_its_settings_and_leaves_none(ledger, ledger_url
     assert state_of_the_sessions(ledger_url) == untouched
 
 
+def test_a_search_path_that_pg_dump_left_behind_does_not_hide_the_ledger(ledger, ledger_url):
+    ledger.create(terms())
+    with every_session(ledger_url) as clients:
+        for client in clients:
+            client.execute("SELECT set_config('search_path', '', false)")
+    spend(ledger, "id")
+    assert ledger.read("b").tally.charge_count == 1
+    with closing(PostgresqlLedger(ledger_url)) as later, pytest.raises(errors.Unavailable):
+        later.read("b")
+
+
 def test_a_wait_for_a_lock_is_ended_by_the_database(ledger, direct_url, monkeypatch, caplog):
     ledger.create(terms())
     seen = ledger.read("b")

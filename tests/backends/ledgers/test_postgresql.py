@@ -1,4 +1,5 @@
 import traceback
+from contextlib import closing
 
 import pytest
 
@@ -25,6 +26,18 @@ def test_it_recovers_from_being_down_at_first_use_and_later(ledger, postgres, ca
     assert ledger.answer("b", "id") == ANSWER
     assert "Connection refused" in caplog.text
     assert PASSWORD not in caplog.text
+
+
+def test_of_several_hosts_one_that_cannot_be_written_to_is_not_read(ledger, ledger_url, postgres):
+    ledger.create(terms())
+    host = f"127.0.0.1:{postgres.port}"
+    with closing(PostgresqlLedger(ledger_url.replace(host, f"{host},{host}"))) as several:
+        assert several.read("b").terms == terms()
+        several.close()
+        name = ledger_url.split("/")[-1]
+        run_sql(ledger_url, f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        with pytest.raises(errors.Unavailable):
+            several.read("b")
 
 
 def test_a_frozen_database_times_out(ledger, postgres, monkeypatch):

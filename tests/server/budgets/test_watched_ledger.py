@@ -130,6 +130,31 @@ def test_a_loss_that_leaves_the_charges_is_noticed(ledger_url, replica, statemen
         ledger.read("b", windows=None)
 
 
+def test_a_window_that_was_deleted_before_it_was_seen_is_noticed(ledger_url, replica):
+    spend(replica(ledger_url)[1], "earlier", ["jan"])
+    run_sql(ledger_url, "DELETE FROM epsilond_windows")
+    with pytest.raises(HistoryLost):
+        spend(replica(ledger_url)[0], "again", ["jan"])
+
+
+def test_totals_that_were_seen_in_a_refusal_are_remembered(ledger_url, replica):
+    (ledger, _), (_, elsewhere) = replica(ledger_url), replica(ledger_url)
+    spend(ledger, "first")
+    seen = ledger.read("b", request_id="refused")
+    spend(elsewhere, "second")
+
+    def decide(standing):
+        if standing.tally.charge_count > 1:
+            raise errors.BudgetExhausted("nothing is left")
+        return entry(standing, "refused")
+
+    with pytest.raises(errors.BudgetExhausted):
+        ledger.append(seen, "refused", (), decide)
+    run_sql(ledger_url, "DELETE FROM epsilond_charges WHERE sequence = 2")
+    with pytest.raises(HistoryLost):
+        ledger.read("b")
+
+
 def test_a_lost_charge_is_noticed_though_it_was_the_last_to_be_heard_of(
     ledger_url, replica, monkeypatch
 ):

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from epsilond.errors import EpsilondError
 from epsilond.values.budgets import Charge
 from epsilond_backends.ledgers.interface import Entry, HistoryLost, Ledger, Standing, Terms
 from epsilond_server.use_cases.budgets import balances
@@ -32,6 +33,8 @@ class WatchedLedger(Ledger):
         self._ledger = ledger
         self._alarm = alarm
         self._marks: dict[str, Mark] = {}
+        self._read_whole: set[str] = set()
+        """The budgets of which every window has been read."""
         self._lock = threading.Lock()
 
     def check(self) -> None:
@@ -47,12 +50,18 @@ class WatchedLedger(Ledger):
     def read(
         self, budget: str, *, request_id: str | None = None, windows: Sequence[str] | None = ()
     ) -> Standing | None:
+        if windows and budget not in self._read_whole:
+            # A window that was deleted would look like a new one, with its allowance unspent.
+            self.read(budget, windows=None)
         with self._watching():
             before = self._mark(budget, windows)
             standing = self._ledger.read(budget, request_id=request_id, windows=windows)
             _require_at_least(before, standing)
             if standing:
                 self._witness(before, standing)
+            if standing and windows is None:
+                _require_every_window(standing)
+                self._read_whole.add(budget)
             return standing
 
     def guess(self, budget: str) -> Standing | None:
@@ -78,12 +87,17 @@ class WatchedLedger(Ledger):
         before = self._mark(seen.terms.name, windows)
         basis = seen
         entry: Entry | None = None
+        refusal: EpsilondError | None = None
 
         def decide_if_whole(standing: Standing) -> Entry | None:
-            nonlocal basis, entry
+            nonlocal basis, entry, refusal
             if standing != seen:  # That one is older than the mark, and may well be stale.
                 _require_at_least(before, standing)
-            basis, entry = standing, decide(standing)
+            basis, entry, refusal = standing, None, None
+            try:
+                entry = decide(standing)
+            except EpsilondError as error:
+                refusal = error  # Held until the totals that it rests on are in the mark.
             return entry
 
         with self._watching():
@@ -92,6 +106,8 @@ class WatchedLedger(Ledger):
                 # A commit shows that its basis was not stale.
                 _require_at_least(before, basis)
                 self._witness(before, basis, entry)
+        if refusal:
+            raise refusal
 
     def answer(self, budget: str, request_id: str) -> bytes | None:
         with self._watching():
@@ -174,3 +190,9 @@ class WatchedLedger(Ledger):
 def _require_at_least(mark: Mark | None, standing: Standing | None) -> None:
     if mark and (shortfall := mark.shortfall(standing) if standing else "is gone"):
         raise HistoryLost(f"the budget {mark.terms.name!r} {shortfall}")
+
+
+def _require_every_window(standing: Standing) -> None:
+    if (found := len(standing.windows)) < (charged := balances.tally(standing).window_count):
+        name = standing.terms.name
+        raise HistoryLost(f"the budget {name!r} was charged in {charged} windows, and has {found}")
