@@ -166,6 +166,11 @@ def test_a_cell_that_does_span_lines_is_read_with_a_warning(cli, figures, refusa
     assert "line 505" in refusal(save(content + "y,north,4242x,ok\n"), *SHOPS)
 
 
+def test_a_title_that_is_passed_over_gets_a_warning(cli, save):
+    result = cli("aggregate", save("Sales\n\n" + NOTES), *SHOPS, *EXACT)
+    assert f"({PRIVATE}): the header is on line 3" in result.stderr
+
+
 def test_a_short_row_gets_a_warning(cli, save):
     result = cli("aggregate", save(NOTES + "z,north,5\n"), *SHOPS, *EXACT)
     assert f"({PRIVATE}): some rows have fewer cells" in result.stderr

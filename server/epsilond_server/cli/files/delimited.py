@@ -55,8 +55,8 @@ def _read(text: Iterator[str], names: Sequence[str], dialect: Dialect, title: st
     top[:1] = [line.removeprefix(_BYTE_ORDER_MARK) for line in top[:1]]
     found = header.find_header(top, names, dialect, title)
     if any(line.strip() for line in top[: found.start]):
-        above = dialect.skip + found.start
-        output.warn_privately(f"the {above:,} lines above the header were taken for a title.")
+        line = dialect.skip + found.start + 1
+        output.warn_privately(f"the header is on line {line:,}; what is above it was passed over.")
     records = _Records(itertools.chain(top[found.start :], text), found, dialect, title)
     (headings,), _ = records.take(1)
     places = find_columns(names, headings, field=title)
