@@ -59,6 +59,7 @@ TYPES = {
         '["1", "x"]',
     ),
 }
+BINS = pa.array(pd.arrays.IntervalArray.from_breaks([0, 40, 120]))
 SDK_EXACT = {"epsilon": 1e12, "delta": 1e-9, "max_groups_per_user": 1}
 
 
@@ -93,11 +94,42 @@ def test_a_typed_key_means_what_it_does_in_the_sdk(dp, figures, parquet, kind, x
     assert list(figures(path, *COLUMNS, f"--missing={other}").values()) == [[2, 2]]
 
 
-@pytest.mark.parametrize("name", sorted(TYPES.keys() - {"fractions", "float32", "decimal"}))
-def test_a_typed_id(figures, parquet, name):
-    kind, x, y, *_ = TYPES[name]
+@pytest.mark.parametrize(("kind", "x", "y", "shown", "other"), TYPES.values(), ids=TYPES)
+def test_a_typed_id(figures, parquet, kind, x, y, shown, other):
     path = parquet(customer=pa.array([x, y, x, None], kind))
-    assert figures(path, "--user=customer", "--value=amount") == {"all": [2, 3]}
+    arguments = [path, "--user=customer", "--value=amount"]
+    assert figures(*arguments) == figures(*arguments, "--missing=NA") == {"all": [2, 3]}
+    assert figures(*arguments, f"--missing={other}") == {"all": [1, 1]}
+
+
+@pytest.mark.parametrize(("ids", "is_doubted"), [([4242.5, 1], True), ([4242.0, None], False)])
+def test_ids_with_fractions_may_be_the_wrong_column(cli, parquet, ids, is_doubted):
+    result = cli("aggregate", parquet(customer=ids, country=["a"] * 2), *COLUMNS, *EXACT)
+    assert result.exit_code == 0
+    assert ("fractions" in result.stderr) == is_doubted
+    assert "4242" not in result.stderr
+
+
+# Each is shown as release 0.1.0 showed it on a machine that keeps UTC.
+NESTED = {
+    "[a, b]": pa.array([["a", "b"], ["b", "a"]]),
+    "[1, NULL]": pa.array([[1, None], [1]]),
+    "[]": pa.array([[], [0]]),
+    "{a=1}": pa.array([[("a", 1)], [("a", 2)]], pa.map_(pa.string(), pa.int8())),
+    "{'a': [1]}": pa.array([{"a": [1]}, {"a": [2]}]),
+    "{'left': 0, 'right': 40}": BINS,
+}
+
+
+@pytest.mark.parametrize(("shown", "cells"), NESTED.items(), ids=NESTED)
+def test_lists_maps_and_bins_are_read_as_text(figures, parquet, shown, cells):
+    column = cells.take([0, 1, 0, None, 0, 1])
+    path = parquet(country=column)
+    found = figures(path, *COLUMNS)
+    assert (found.pop(shown), list(found.values())) == ([3, 3], [[2, 2]])
+    assert figures(path, *COLUMNS, "--public-key", shown) == {shown: [3, 3]}
+    people = parquet(customer=column[:4])
+    assert figures(people, "--user=customer", "--value=amount") == {"all": [2, 3]}
 
 
 @pytest.mark.parametrize(
@@ -141,12 +173,16 @@ def test_two_spellings_of_one_public_key_are_refused(refusal, parquet):
 @pytest.mark.system
 def test_the_time_zone_and_locale_of_the_machine_change_nothing(parquet, server):
     kind, x, _, shown, _ = TYPES["instant"]
-    path = parquet(country=pa.array([x, x], kind))
+    visits = pa.array([[x], [x]], pa.list_(kind))
+    path = parquet(country=pa.array([x, x], kind), visits=visits, band=BINS.take([0, 0]))
     command = [sys.executable, "-m", "epsilond", "aggregate", path, *COLUMNS, *EXACT, "--json"]
+    command += ["--key=visits", "--key=band"]
     for zone, locale in (("EST5", "C"), ("NZST-12", "C.UTF-8")):
         variables = {"TZ": zone, "LC_ALL": locale, "EPSILOND_ADDRESS": server.address}
         printed = subprocess.check_output(map(str, command), env=os.environ | variables)
-        assert json.loads(printed)["groups"][0]["key"] == {"country": shown}
+        key = json.loads(printed)["groups"][0]["key"]
+        assert (key["country"], key["band"]) == (shown, "{'left': 0, 'right': 40}")
+        assert "2025-06-01 12:00:00+00" in key["visits"]
 
 
 @pytest.mark.parametrize(
@@ -170,9 +206,8 @@ def test_a_value_can_be_marked_missing(figures, parquet, amounts, mark):
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
-        ({"customer": [4242.5]}, "no fractions"),
         ({"customer": [4242e15]}, "lost digits"),
-        ({"country": [[4242]]}, "must hold text, numbers"),
+        ({"amount": [[4242]]}, "must hold finite numbers"),
         ({"amount": [date(4242, 1, 1)]}, "must all be numbers"),
         ({"amount": [b"4242\xff"]}, "not valid UTF-8"),
         ({"amount": [math.nan]}, "row 1 does not"),

@@ -21,11 +21,16 @@ def read_public_keys(column: Column) -> LabelColumn:
     return keys
 
 
-def read_ids(field: str, column: Column) -> LabelColumn:
+def has_fractions(labels: LabelColumn) -> bool:
+    are_numbers = labels.kind in (cells.NUMBERS, cells.DECIMALS)
+    return are_numbers and bool(set(map(type, labels.choices or ())) - {int})
+
+
+def _read_ids(field: str, column: Column) -> LabelColumn:
     ids = read_labels(field, column)
     if ids.kind == cells.TEXT and ids.choices is not None and "" in ids.choices:
         return ids.renamed(text or None for text in ids.choices)
-    if ids.kind in (cells.NUMBERS, cells.DECIMALS) and set(map(type, ids.choices or ())) - {int}:
+    if has_fractions(ids):
         raise InvalidArgument("must have no fractions; is it the right column?", field=field)
     return ids
 
@@ -34,7 +39,7 @@ def read_rows(
     privacy_ids: Column, keys: Column | None, values: Column | None, public_keys: LabelColumn | None
 ) -> tuple[Rows, ColumnNames]:
     """Without `keys`, all the rows are in the group `ONLY_KEY`."""
-    ids = read_ids("privacy_ids", privacy_ids)
+    ids = _read_ids("privacy_ids", privacy_ids)
     count = len(ids.present)
     groups = LabelColumn(np.zeros(count, np.int32), np.ones(count, bool), cells.TEXT, [ONLY_KEY])
     if keys is not None:

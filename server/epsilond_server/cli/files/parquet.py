@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import Any, BinaryIO, NoReturn
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -111,13 +111,39 @@ def _read(
 
 
 def _stored(table: pa.Table, name: str, title: str) -> pa.ChunkedArray:
-    """pandas' own types would be read one way where it is installed, and another elsewhere."""
+    """The column, alike whether or not pandas is installed to read its own types."""
     field = table.schema.field(name)
     extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
-    if getattr(field.type, "extension_name", extension).startswith("pandas."):
-        message = f"has pandas periods or bins in the column {name!r}; save them as text or dates"
+    extension = getattr(field.type, "extension_name", extension)
+    if extension == "pandas.period":
+        message = f"has pandas periods in the column {name!r}; save them as text or dates"
         raise InvalidArgument(message, field=title)
+    kind = getattr(field.type, "storage_type", field.type)
+    if extension == "pandas.interval" or _holds_lists(kind):
+        return _as_text(table[name].cast(kind), name)
     return table[name]
+
+
+def _holds_lists(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(_holds_lists(field.type) for field in kind)
+    return bool(pa.types.is_nested(kind))
+
+
+def _as_text(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Programs written for release 0.1.0 name such keys as DuckDB spells them."""
+    import duckdb  # It is slow to load, and few files need it.
+
+    # Private rows must not be spilled to disk, and reading a file must not download anything.
+    config: Any = {"temp_directory": "", "autoinstall_known_extensions": False}
+    try:
+        with duckdb.connect(config=config) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            texts = database.from_arrow(pa.table({"cell": column})).select("cell::VARCHAR")
+            return pa.table(texts).column(0)
+    except (duckdb.Error, pa.ArrowException, OSError):
+        # The library's own message may quote a cell.
+        raise bad_row("cannot be read; save it as text", field=f"column {name!r}") from None
 
 
 def _as_sheet(table: pa.Table) -> Sheet:

@@ -7,13 +7,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from epsilond.columns.labels import LabelColumn, read_labels, zipped
-from epsilond.columns.rows import read_ids
+from epsilond.columns.rows import has_fractions
 from epsilond.columns.values import ValueColumn
 from epsilond.errors import InvalidArgument
 from epsilond.values import cells
+from epsilond_server.cli import output
 from epsilond_server.cli.files import lookalikes, spelling
 from epsilond_server.cli.files.amounts import read_amounts, without_marked_floats
-from epsilond_server.cli.files.dialect import Dialect, bad_row
+from epsilond_server.cli.files.dialect import Dialect, Sheet, bad_row
 from epsilond_server.cli.files.opening import read_sheet
 
 Key = tuple[str, ...]
@@ -37,19 +38,8 @@ def read_rows(
     public_keys: Sequence[Key],
 ) -> FileRows:
     sheet = read_sheet(path, [user, *keys, *([] if value is None else [value])], dialect)
-    parts: list[LabelColumn] = []
-    for name, heading, column in zip([user, *keys], sheet.headings, sheet.columns, strict=False):
-        read = read_labels if parts else read_ids
-        try:
-            labels = read(f"column {heading!r}", without_marked_floats(column, dialect))
-        except InvalidArgument as error:
-            raise bad_row(error.message, field=error.field) from None
-        # Other ids are never shown, and have no empty form, so they need no spelling.
-        if parts or labels.kind in (cells.TEXT, cells.BYTES) or dialect.missing:
-            labels = _spelled(labels, name, dialect)
-        parts.append(replace(labels, names=(heading,)))
-    ids, *parts = parts
-    _check_lookalikes("ids", ids, set())
+    ids = _as_ids(_labels(sheet, 0, dialect), user, dialect)
+    parts = [_spelled(_labels(sheet, at, dialect), key, dialect) for at, key in enumerate(keys, 1)]
     for index, part in enumerate(parts):
         _check_lookalikes("keys", part, {key[index] for key in public_keys})
     groups = _joined(parts, public_keys) if parts else None
@@ -87,6 +77,25 @@ def read_key_file(path: Path, keys: Sequence[str], dialect: Dialect) -> list[Key
     if not (found := list(zipped("public keys", parts).factorized[1])):
         raise InvalidArgument("lists no key", field=path.name)
     return found
+
+
+def _labels(sheet: Sheet, index: int, dialect: Dialect) -> LabelColumn:
+    heading, column = sheet.headings[index], without_marked_floats(sheet.columns[index], dialect)
+    try:
+        return replace(read_labels(f"column {heading!r}", column), names=(heading,))
+    except InvalidArgument as error:
+        raise bad_row(error.message, field=error.field) from None
+
+
+def _as_ids(labels: LabelColumn, name: str, dialect: Dialect) -> LabelColumn:
+    if has_fractions(labels):
+        output.warn_privately(f"some ids are fractions. Is {labels.names[0]!r} the right column?")
+    elif labels.kind not in (cells.TEXT, cells.BYTES) and not dialect.missing:
+        # Such ids are never shown, and have no empty form, so they need no spelling.
+        return labels
+    ids = _spelled(labels, name, dialect)
+    _check_lookalikes("ids", ids, set())
+    return replace(ids, kind=cells.TEXT)
 
 
 def _tidied(texts: Sequence[str], name: str, dialect: Dialect) -> list[str]:
