@@ -4,7 +4,7 @@ A noise multiplier is the noise divided by the most that one record can contribu
 record can move a result twice that far, so `Adjacency.REPLACE_ONE` doubles the sensitivity of
 every additive noise. `Zcdp` and `EpsilonDelta` are guarantees that the caller vouches for under
 the adjacency of the question, and are taken as they are, unless a `Zcdp` is `additive`.
-A Decimal in either is rounded down, as in a mechanism: make the release with the event's figures.
+A Decimal in either is rounded up, so that the event never states less than it was given.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from epsilond.values.unforeseen import UnforeseenEvent
 # No server setting can go past this, so nothing larger is worth building.
 MAX_GROUP_SIZE = 65_536
 
-_check_loss = checks.privacy_amount(checks.non_negative)
+_check_loss = checks.privacy_amount(checks.non_negative, round_up=True)
+_check_delta = checks.privacy_amount(checks.probability, round_up=True)
 
 
 class Adjacency(StrEnum):
@@ -125,7 +126,7 @@ class EpsilonDelta:
     delta: float
 
     def __post_init__(self) -> None:
-        checks.apply(self, epsilon=_check_loss, delta=checks.privacy_amount(checks.probability))
+        checks.apply(self, epsilon=_check_loss, delta=_check_delta)
 
 
 @dataclass(frozen=True)

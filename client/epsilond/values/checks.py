@@ -61,11 +61,12 @@ probability = real("from 0 to 1", lambda value: 0 <= value <= 1)
 open_probability = real("strictly between 0 and 1", lambda value: 0 < value < 1)
 
 
-def privacy_amount(rule: Rule[float]) -> Rule[float]:
+def privacy_amount(rule: Rule[float], *, round_up: bool = False) -> Rule[float]:
     """`rule`, for an epsilon, a delta or a rho. It also takes a Decimal, such as a budget gives.
 
     A float is charged as its shortest decimal. So a Decimal becomes the largest float that is
-    charged no more, which fits wherever the Decimal does.
+    charged no more, which fits wherever the Decimal does. A loss that was stated for a release
+    made elsewhere must `round_up` instead, to the smallest float that is charged no less.
     """
 
     def check(field: str, value: Any) -> float:
@@ -73,8 +74,11 @@ def privacy_amount(rule: Rule[float]) -> Rule[float]:
             return rule(field, value)
         if not value.is_finite() or math.isinf(nearest := float(value)):
             raise refusal(field, "finite", value)
-        is_too_much = Decimal(repr(nearest)) > value
-        return rule(field, math.nextafter(nearest, -math.inf) if is_too_much else nearest)
+        charged = Decimal(repr(nearest))
+        if charged < value if round_up else charged > value:
+            nearest = math.nextafter(nearest, math.inf if round_up else -math.inf)
+        # Rounding must not turn a negative amount into zero, which a rule may allow.
+        return rule(field, min(nearest, -math.ulp(0)) if value < 0 else nearest)
 
     return check
 

@@ -59,7 +59,7 @@ def plan(dp, name, amount):
     dp.budgets.charge_plan(name, events.Zcdp(amount.rho) if amount.rho else stated)
 
 
-TAKE_RHO = [with_gaussian, keys, table, plan]
+TAKE_RHO = [with_gaussian, keys, table]
 RELEASES = [*TAKE_RHO, with_laplace, histogram, top, pure_table]
 
 
@@ -99,12 +99,34 @@ def test_what_remains_can_be_previewed(dp, used_budget):
     name = used_budget("epsilon")
     left = dp.budgets.get(name).remaining
     assert dp.budgets.preview(name, laplace(left.epsilon), threshold_delta=left.delta).fits
-    assert dp.budgets.preview(name, events.EpsilonDelta(**loss(left), delta=left.delta)).fits
     previewed = dp.aggregation.preview(metrics=["users"], **CAPS, **loss(left), delta=left.delta)
     assert previewed.epsilon == 0.9666666666666666
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("currency", ["epsilon", "rho"])
+def test_a_plan_is_never_charged_less_than_it_states(dp, used_budget, currency):
+    name = used_budget(currency)
+    left = dp.budgets.get(name).remaining
+    with pytest.raises(errors.BudgetExhausted, match="rounding error"):
+        plan(dp, name, left)
+    plan(dp, name, left.share(1))
+    assert getattr(dp.budgets.get(name).spent, currency) == getattr(left.share(1), currency)
+
+
+@given(st.decimals(min_value="1e-12", max_value=1, places=30))
+def test_an_event_takes_the_smallest_float_that_costs_no_less(figure):
+    stated = events.EpsilonDelta(epsilon=figure, delta=figure)
+    for taken in (stated.epsilon, stated.delta, events.Zcdp(figure).rho):
+        assert Decimal(repr(math.nextafter(taken, 0))) < figure <= Decimal(repr(taken))
+
+
+def test_a_loss_too_small_for_a_float_keeps_its_sign():
+    assert events.Zcdp(Decimal("1e-400")).rho > 0
+    with pytest.raises(errors.InvalidArgument, match="rho: must be at least 0"):
+        events.Zcdp(Decimal("-1e-400"))
+
+
+@pytest.mark.parametrize("release", [*RELEASES, plan])
 @pytest.mark.parametrize("terms", [{"epsilon": 2}, {"rho": 0.02}], ids=str)
 def test_equal_shares_all_fit(dp, new_budget, terms, release):
     name = new_budget(**terms, delta=2e-6)
