@@ -75,8 +75,10 @@ def privacy_amount(rule: Rule[float], *, round_up: bool = False) -> Rule[float]:
         if not value.is_finite() or math.isinf(nearest := float(value)):
             raise refusal(field, "finite", value)
         charged = Decimal(repr(nearest))
-        if charged < value if round_up else charged > value:
-            nearest = math.nextafter(nearest, math.inf if round_up else -math.inf)
+        if round_up and charged < value:
+            nearest = math.nextafter(nearest, math.inf)
+        elif not round_up and charged > value:
+            nearest = math.nextafter(nearest, -math.inf)
         # Rounding must not turn a negative amount into zero, which a rule may allow.
         return rule(field, min(nearest, -math.ulp(0)) if value < 0 else nearest)
 
